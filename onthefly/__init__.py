@@ -1,0 +1,1 @@
+"""A reproducible streaming data loader for translation and language models."""

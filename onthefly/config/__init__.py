@@ -1,0 +1,1 @@
+"""The config: its schema, its files and OpenNMT-py's keys."""

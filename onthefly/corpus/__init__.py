@@ -1,0 +1,1 @@
+"""File formats, the line index and the cache."""

@@ -1,0 +1,59 @@
+"""Small files: reading them as people save them, and writing them whole or not at all."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from onthefly.errors import DataError
+
+
+def expand(path: str | os.PathLike[str]) -> Path:
+    """Expand `~` and environment variables."""
+    return Path(os.path.expanduser(os.path.expandvars(path)))
+
+
+def read_bytes(path: str | os.PathLike[str], remedy: str = "Check the path.") -> bytes:
+    try:
+        return expand(path).read_bytes()
+    except (OSError, ValueError) as error:
+        raise DataError(f"cannot read {path}: {getattr(error, 'strerror', error)}. {remedy}") from error
+
+
+def decode(content: bytes, name: object) -> str:
+    """The text of UTF-8, or of UTF-16 with a byte order mark, with CRLF as LF."""
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    try:
+        return content.decode(encoding).removeprefix("\ufeff").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise DataError(f"{name}, line {line:,}: not valid {encoding.upper()}. Save the file as UTF-8.") from error
+
+
+def split_lines(text: str) -> list[str]:
+    """Only LF ends a line, and the last line may lack it."""
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` only once it is whole and on disk.
+
+    The temporary name is fixed, so that the next attempt reuses whatever a killed one left behind.
+    """
+    target = expand(path)
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {error.strerror}. Check the folder and its free space.") from error
+    finally:
+        if os.path.lexists(partial):
+            partial.unlink()

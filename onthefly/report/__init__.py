@@ -1,0 +1,1 @@
+"""The debug view and the data report."""

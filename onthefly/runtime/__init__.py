@@ -1,0 +1,1 @@
+"""Producers, the dealer and the queues: the only code that knows about loader processes."""

@@ -1,0 +1,1 @@
+"""Draw, mix, bucket, batch and state, as pure functions."""

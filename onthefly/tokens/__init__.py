@@ -1,0 +1,1 @@
+"""Ragged arrays, symbols, vocabularies and random numbers."""

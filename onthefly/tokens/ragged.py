@@ -1,0 +1,178 @@
+"""Rows of unequal length in two flat arrays."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from onthefly.tokens.kernel import Array, kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`. The arrays may be shared, so never write to them.
+
+    In a corpus with alignments, `origin` holds for each token the position of the word of the line that it came
+    from, or -1 for an added token. Every method carries it along, which is all that keeps alignments right.
+    """
+
+    values: Array
+    offsets: Array  # int64 [rows + 1], from 0 to len(values)
+    origin: Array | None = None  # int32, like values
+
+    @staticmethod
+    def from_lengths(values: Array, lengths: Array, origin: Array | None = None) -> "Ragged":
+        return Ragged(values, offsets_of(lengths), origin)
+
+    @staticmethod
+    def from_lists(rows: Sequence[Sequence[int]]) -> "Ragged":
+        return Ragged.from_lengths(np.fromiter(chain.from_iterable(rows), np.int32), _lengths_of(rows))
+
+    @staticmethod
+    def from_strings(strings: Iterable[str]) -> "Ragged":
+        """One row of UTF-8 bytes for each string."""
+        rows = [string.encode() for string in strings]
+        return Ragged.from_lengths(np.frombuffer(bytearray().join(rows), np.uint8), _lengths_of(rows))
+
+    @staticmethod
+    def empty(rows: int) -> "Ragged":
+        return Ragged(np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Ragged"]) -> "Ragged":
+        """The rows of all parts, one part after the other."""
+        if len(parts) == 1:
+            return parts[0]
+        origin = None
+        if any(part.origin is not None for part in parts):
+            origin = np.concatenate(
+                [np.full(len(part.values), -1, np.int32) if part.origin is None else part.origin for part in parts]
+            )
+        values = np.concatenate([part.values for part in parts])
+        return Ragged.from_lengths(values, np.concatenate([part.lengths for part in parts]), origin)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> Array:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def rows(self) -> Array:
+        """For each value, the row that it is in."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def positions(self) -> Array:
+        """For each value, its position in its row."""
+        return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
+
+    def sum(self, amounts: Array) -> Array:
+        """For each row, the sum of `amounts`, which has an integer or a boolean for each value."""
+        return np.diff(offsets_of(amounts)[self.offsets])
+
+    def lists(self) -> list[list[Any]]:
+        values = self.values.tolist()
+        return [values[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def strings(self) -> list[str]:
+        """Rows of UTF-8 bytes as strings."""
+        text = self.values.tobytes()
+        return [text[start:end].decode() for start, end in pairwise(self.offsets.tolist())]
+
+    def slices(self, starts: Array, lengths: Array) -> "Ragged":
+        """One new row for each stretch `values[start:start + length]`."""
+        offsets = offsets_of(lengths)
+        origin = None if self.origin is None else _gather(self.origin, starts, offsets)
+        return Ragged(_gather(self.values, starts, offsets), offsets, origin)
+
+    def select(self, rows: Array) -> "Ragged":
+        """The rows with these numbers, in this order."""
+        starts = self.offsets[rows]
+        return self.slices(starts, self.offsets[rows + 1] - starts)
+
+    def with_rows(self, rows: Array, new: "Ragged") -> "Ragged":
+        """Row `rows[i]` replaced by row `i` of `new`."""
+        source = np.arange(len(self))
+        source[rows] = len(self) + np.arange(len(new))
+        return Ragged.concatenate([self, new]).select(source)
+
+    def with_values(self, values: Array) -> "Ragged":
+        """Each token replaced by one other."""
+        return Ragged(values, self.offsets, self.origin)
+
+    def permute(self, order: Array) -> "Ragged":
+        """Tokens moved within their rows: place `i` gets the token from place `order[i]` of `values`."""
+        return Ragged(self.values[order], self.offsets, None if self.origin is None else self.origin[order])
+
+    def delete(self, places: Array) -> "Ragged":
+        """Without the tokens at these ascending places of `values`."""
+        origin = None if self.origin is None else np.delete(self.origin, places)
+        return Ragged(np.delete(self.values, places), self.offsets - np.searchsorted(places, self.offsets), origin)
+
+    def insert(self, rows: Array, positions: Array, values: Array | int) -> "Ragged":
+        """With `values[i]` before position `positions[i]` of row `rows[i]`, in ascending order of `rows`."""
+        places = self.offsets[rows] + positions
+        origin = None if self.origin is None else np.insert(self.origin, places, -1)
+        offsets = self.offsets + offsets_of(np.bincount(rows, minlength=len(self)))
+        return Ragged(np.insert(self.values, places, values), offsets, origin)
+
+    def split(self, pieces: "Ragged") -> "Ragged":
+        """Token `i` of `values` replaced by row `i` of `pieces`."""
+        origin = None if self.origin is None else np.repeat(self.origin, pieces.lengths)
+        return Ragged(pieces.values, pieces.offsets[self.offsets], origin)
+
+    def framed(self, before: Sequence[int], after: Sequence[int]) -> "Ragged":
+        """With the same tokens added before and after every row."""
+        if not before and not after:
+            return self
+        offsets = self.offsets + np.arange(len(self) + 1) * (len(before) + len(after))
+
+        def frame(values: Array, head: Sequence[int], tail: Sequence[int]) -> Array:
+            out = np.empty(offsets[-1], values.dtype)
+            _frame(values, self.offsets, np.array(head, values.dtype), np.array(tail, values.dtype), out)
+            return out
+
+        origin = None if self.origin is None else frame(self.origin, [-1] * len(before), [-1] * len(after))
+        return Ragged(frame(self.values, before, after), offsets, origin)
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def _lengths_of(rows: Sequence[Sequence[int]]) -> Array:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
+
+
+def _gather(values: Array, starts: Array, offsets: Array) -> Array:
+    out = np.empty(offsets[-1], values.dtype)
+    _copy_stretches(values, np.ascontiguousarray(starts, np.int64), offsets, out)
+    return out
+
+
+@kernel
+def _copy_stretches(values: Array, starts: Array, offsets: Array, out: Array) -> None:
+    """Fill each row of (`out`, `offsets`) from `values`, beginning at that row's entry of `starts`."""
+    for row in range(len(starts)):
+        source, target = values[starts[row] :], out[offsets[row] : offsets[row + 1]]
+        for i in range(len(target)):
+            target[i] = source[i]
+
+
+@kernel
+def _frame(values: Array, offsets: Array, head: Array, tail: Array, out: Array) -> None:
+    """Write `head`, the row and `tail` to `out`, for each row of (`values`, `offsets`)."""
+    at = 0
+    for row in range(len(offsets) - 1):
+        for part in (head, values[offsets[row] : offsets[row + 1]], tail):
+            target = out[at:]
+            for i in range(len(part)):
+                target[i] = part[i]
+            at += len(part)

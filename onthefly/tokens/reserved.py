@@ -1,0 +1,13 @@
+"""The special tokens, and which reserved tokens corpus text can spell."""
+
+UNK, PAD, BOS, EOS = SPECIALS = ("<unk>", "<blank>", "<s>", "</s>")
+MASK = "<mask>"
+
+
+def is_marker(token: str) -> bool:
+    """Whether a word of a corpus that is spelled like this reserved token is that token.
+
+    That is so for `<2de>`, `__fi__` or `[BT]`. It is not for the tokens that pad and delimit, nor for the plain words
+    of a prefix such as "translate to German:", which must not change how "to" is segmented everywhere else.
+    """
+    return token not in (PAD, BOS, EOS) and len(token) > 2 and not token[0].isalnum()

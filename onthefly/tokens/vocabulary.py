@@ -1,0 +1,107 @@
+"""The table of tokens that a model knows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count, islice
+from typing import Any
+
+from onthefly.errors import DataError
+from onthefly.tokens.kernel import Array
+from onthefly.tokens.reserved import BOS, EOS, PAD, UNK
+from onthefly.tokens.scheme import Scheme
+from onthefly.tokens.symbols import SymbolMap, Symbols
+
+FILLER = "averyunlikelytoken"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Tokens and their counts by id, and the ids of the special tokens."""
+
+    tokens: list[str] = field(repr=False)
+    counts: list[int] = field(repr=False)
+    reserved: list[str]
+    unk: int
+    pad: int
+    bos: int
+    eos: int
+
+    @staticmethod
+    def build(
+        counts: Mapping[str, int],
+        reserved: Sequence[str],
+        schemes: Iterable[Scheme] = (),
+        size: int = 0,
+        min_frequency: int = 0,
+        multiple: int = 1,
+    ) -> "Vocabulary":
+        """The reserved tokens, then those of `counts` in their order, then fillers up to a multiple.
+
+        The limits spare single characters, so that a tokenizer can always split a piece that they removed.
+        """
+        reserved = list(dict.fromkeys([*reserved, UNK, PAD, BOS, EOS]))
+        taken = set(reserved)
+        ordinary = [token for token in counts if token not in taken]
+        if min_frequency or 0 < size < len(reserved) + len(ordinary):
+            spared = {token for scheme in schemes for token in ordinary if scheme.is_character(token)}
+            others = (token for token in ordinary if token not in spared and counts[token] >= min_frequency)
+            kept = spared.union(islice(others, max(0, size - len(reserved) - len(spared)) if size else None))
+            ordinary = [token for token in ordinary if token in kept]
+        tokens = reserved + ordinary
+        fillers = (filler for number in count() if (filler := f"{FILLER}{number}") not in counts)
+        tokens += islice(fillers, -len(tokens) % multiple)
+        ids = (reserved.index(token) for token in (UNK, PAD, BOS, EOS))
+        return Vocabulary(tokens, [counts.get(token, 0) for token in tokens], reserved, *ids)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """The id of each token."""
+        return {token: number for number, token in enumerate(self.tokens)}
+
+    @cached_property
+    def text_ids(self) -> dict[str, int]:
+        """The id of each token that text can spell: not those that pad and delimit."""
+        controls = (self.pad, self.bos, self.eos)
+        return {token: number for token, number in self.ids.items() if number not in controls}
+
+    def ordinary(self) -> list[str]:
+        """The tokens that noise may draw: neither reserved ones nor fillers."""
+        reserved = set(self.reserved)
+        return [token for token in self.tokens if token not in reserved and not token.startswith(FILLER)]
+
+    def with_reserved(self, tokens: Iterable[str]) -> "Vocabulary":
+        """With more reserved tokens. Those that are new go to the end, so no id moves."""
+        reserved = [token for token in tokens if token not in (*self.reserved, UNK, PAD, BOS, EOS)]
+        new = [token for token in reserved if token not in self.ids]
+        return replace(
+            self, tokens=self.tokens + new, counts=self.counts + [0] * len(new), reserved=self.reserved + reserved
+        )
+
+    def encoder(self, symbols: Symbols) -> SymbolMap:
+        """The function from symbols to ids."""
+        specials = {UNK: self.unk, PAD: self.pad, BOS: self.bos, EOS: self.eos}
+
+        def look_up(new: Array) -> list[int]:
+            return [
+                specials.get(token, self.ids.get(token, self.unk))
+                if symbol < symbols.reserved_count
+                else self.text_ids.get(token, self.unk)
+                for symbol, token in zip(new.tolist(), symbols.strings(new), strict=True)
+            ]
+
+        return SymbolMap(symbols, look_up)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as a checkpoint stores them."""
+        return {"version": VERSION} | {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @staticmethod
+    def from_dict(stored: Mapping[str, Any]) -> "Vocabulary":
+        if stored["version"] > VERSION:
+            raise DataError(f"the vocabulary has format {stored['version']}, from a newer onthefly. Upgrade onthefly.")
+        return Vocabulary(**{name: stored[name] for name in Vocabulary.__dataclass_fields__})

@@ -1,0 +1,1 @@
+"""Model, trainer, checkpoints and decoding."""

@@ -1,0 +1,1 @@
+"""Transforms: one file per family, each transform beside its options and its kernel."""
