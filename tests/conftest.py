@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep the tests, and the processes they start, out of the user's cache folder and on one thread each."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(user_cache / "huggingface")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the corpora in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def hub_file(private_cache):
+    def download(repo, filename):
+        hub = pytest.importorskip("huggingface_hub")
+        try:
+            return Path(hub.hf_hub_download(repo, filename))
+        except OSError as error:
+            pytest.skip(f"cannot download {filename} of {repo}: {error}")
+
+    return download
