@@ -1,0 +1,59 @@
+"""Transforms that decide which text is the source and which the target."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from onthefly.errors import ConfigError
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.random import Random
+from onthefly.tokens.scheme import Pair, Scheme
+from onthefly.transforms.base import Context, Transform
+from onthefly.transforms.chunk import Chunk
+
+
+class Reverse(Transform):
+    """Swaps source and target. From here on, the `src_*` options apply to what was the target."""
+
+    name = "reverse"
+    swaps_sides = True
+
+    def __init__(self, options: Transform.Options, context: Context) -> None:
+        super().__init__(options, context)
+        if not context.has_target and context.mode != "translate":
+            raise ConfigError("reverse swaps two sides, but a language model has one. Remove it from the transforms.")
+
+    @classmethod
+    def schemes(cls, options: Transform.Options, before: Pair[Scheme]) -> Pair[Scheme]:
+        return before.swapped()
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        return chunk.swapped()
+
+
+class DuplicateMono(Transform):
+    """Makes the target a copy of the source as it is at this point. After a tokenizer that samples, both sides
+    thus have the same pieces.
+
+    A corpus without a target starts as its own target anyway.
+    """
+
+    name = "duplicate_mono"
+
+    def __init__(self, options: Transform.Options, context: Context) -> None:
+        super().__init__(options, context)
+        src, tgt = context.schemes
+        if context.has_target and src != tgt:
+            raise ConfigError(
+                f"duplicate_mono cannot copy a source of {src.name} tokens to a target of {tgt.name} tokens. "
+                "Put it before the tokenizer."
+            )
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        if not self.context.has_target:
+            return chunk
+        side, links = chunk.src, chunk.links
+        if links is not None:  # the old links went with the old target: now each token is linked to its copy
+            positions = side.positions().astype(np.int32)
+            side, links = replace(side, origin=positions), Ragged(np.repeat(positions, 2), 2 * side.offsets)
+        return replace(chunk, src=side, tgt=side, links=links, text=Pair(chunk.text.src, chunk.text.src))
