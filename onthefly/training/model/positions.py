@@ -1,0 +1,36 @@
+"""Ways to tell a Transformer where a token stands."""
+
+import torch
+from torch import Tensor
+
+
+def angles(positions: Tensor, width: int) -> Tensor:
+    """[...] -> [..., width / 2], with wavelengths from 2π to 10,000 · 2π."""
+    exponents = torch.arange(0, width, 2, device=positions.device) / width
+    return positions[..., None] * 10000.0**-exponents
+
+
+def sinusoids(positions: Tensor, width: int, interleaved: bool) -> Tensor:
+    """[...] -> [..., width]."""
+    phase = angles(positions, width)
+    return torch.stack([phase.sin(), phase.cos()], dim=-1 if interleaved else -2).flatten(-2)
+
+
+def rotate(x: Tensor, start: int) -> Tensor:
+    """Rotary positions: turn each pair of neighbouring features of [..., length, head width] by its position."""
+    phase = angles(torch.arange(start, start + x.shape[-2], device=x.device), x.shape[-1])
+    cos, sin = phase.cos().to(x.dtype), phase.sin().to(x.dtype)
+    even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+    return torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)
+
+
+def distances(queries: int, keys: int, device: torch.device) -> Tensor:
+    """[queries, keys]: how far each key lies after each query. The queries are the last of the keys."""
+    columns = torch.arange(keys, device=device)
+    return columns - columns[keys - queries :, None]
+
+
+def alibi(heads: int, queries: int, keys: int, device: torch.device) -> Tensor:
+    """[heads, queries, keys]: a penalty on distance, with a slope for each head."""
+    slopes = 2.0 ** (-8 * torch.arange(1, heads + 1, device=device) / heads)
+    return -slopes[:, None, None] * distances(queries, keys, device).abs()
