@@ -1,0 +1,1 @@
+"""Tokenizers: the transforms that turn words into pieces, and back."""

@@ -1,0 +1,20 @@
+"""Words as rows of letters, each of which is the symbol of one Unicode character."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.symbols import Symbols
+
+
+def letters_of(symbols: Symbols, text: Ragged) -> Ragged:
+    """The letters of each row of UTF-8 bytes."""
+    edges = np.append(np.flatnonzero(text.values & 0xC0 != 0x80), len(text.values))
+    return Ragged(symbols.intern_spans(text.values, edges[:-1], edges[1:]), np.searchsorted(edges, text.offsets))
+
+
+def interned(symbols: Symbols, rows: Sequence[Sequence[str]]) -> Ragged:
+    """Rows of strings as rows of symbols."""
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return Ragged.from_lengths(symbols.intern([token for row in rows for token in row]), lengths)

@@ -1,0 +1,66 @@
+"""Splitting the pieces that a vocabulary lacks."""
+
+from collections.abc import Callable, Container
+from typing import Any
+
+from onthefly.errors import DataError
+from onthefly.tokens.kernel import Array
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.scheme import SideName
+from onthefly.tokens.symbols import SymbolMap
+from onthefly.transforms.base import Context
+from onthefly.transforms.subwords.letters import interned
+from onthefly.transforms.subwords.store import Splits
+
+Allowed = Callable[[str], bool]
+Split = Callable[[str, Allowed], list[str]]
+"""A model's way to write a piece with allowed ones, as far as that can be done. An allowed piece stays whole."""
+
+
+class Restriction:
+    """Replaces pieces by what `split` makes of them, given the pieces that are in all of `lists`."""
+
+    def __init__(self, context: Context, split: Split, lists: list[Container[str]]) -> None:
+        self._symbols, self._split, self._lists = context.symbols, split, lists
+        self._changes = SymbolMap(context.symbols, self._find_changes)
+        self._splits = Splits(context, self._split_all)
+
+    def __call__(self, side: Ragged) -> Ragged:
+        return self._splits(side) if self._changes(side.values).any() else side
+
+    def _allowed(self, piece: str) -> bool:
+        for pieces in self._lists:  # noqa: SIM110, a generator would take three times as long
+            if piece not in pieces:
+                return False
+        return True
+
+    def _find_changes(self, pieces: Array) -> Array:
+        changes = [self._split(piece, self._allowed) != [piece] for piece in self._symbols.strings(pieces)]
+        return (pieces >= self._symbols.reserved_count) & changes
+
+    def _split_all(self, pieces: Array) -> Ragged:
+        return interned(self._symbols, [self._split(piece, self._allowed) for piece in self._symbols.strings(pieces)])
+
+
+def restriction(context: Context, side: SideName, split: Split, options: Any = None) -> Restriction:
+    """What keeps a side within its vocabulary, and within its `subword_vocab` if `options` name one."""
+    lists: list[Container[str]] = [context.vocabs.of(side).text_ids] if context.vocabs else []
+    path, threshold = getattr(options, f"{side}_subword_vocab", ""), getattr(options, f"{side}_vocab_threshold", 0)
+    if path and threshold:
+        lists.append(context.shared((_frequent, path, threshold), lambda: _frequent(context, path, threshold)))
+    return context.shared((Restriction, split, *map(id, lists)), lambda: Restriction(context, split, lists))
+
+
+def _frequent(context: Context, path: str, threshold: int) -> set[str]:
+    pieces = set()
+    for number, line in enumerate(context.assets.lines(path), 1):
+        line = line.strip(" ")
+        at = max(line.rfind("\t"), line.rfind(" "))
+        if line.strip() and not (at > 0 and line[at + 1 :].isdecimal()):
+            raise DataError(
+                f"{path}, line {number:,}: expected a piece and its count, but found {line[:60]!r}. "
+                "Use a file that build_vocab or subword-nmt's get-vocab wrote."
+            )
+        if line.strip() and float(line[at + 1 :]) >= threshold:
+            pieces.add(line[:at].rstrip(" "))
+    return pieces
