@@ -1,0 +1,117 @@
+"""Finding the lines in a stream of bytes, and the ones among them that cannot be used."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from onthefly.corpus.compression import Chunks
+from onthefly.errors import DataError
+from onthefly.tokens.kernel import Array, helper, kernel
+
+LF, CR = ord("\n"), ord("\r")
+BAD, LONG, CRLF = 1, 2, 4  # the flags of a line
+UNUSABLE = BAD | LONG
+NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive lines of a file."""
+
+    text: bytes  # each line and an LF, without the CR before it; an unusable line is left empty
+    ends: Array  # int64: for each line, where the next one starts in the stream
+    flags: Array  # uint8
+
+
+def scan(chunks: Chunks, label: str, longest: int, most_lines: int | None) -> Iterator[Block]:
+    """The first `most_lines` lines. Nothing after them is looked at."""
+    position = 0
+    for text, left_out in _whole_lines(chunks, label, longest):
+        ends = line_ends(text)[:most_lines]
+        block = _examine(text[: ends[-1]], ends, longest, first_is_long=left_out > 0)
+        ends += position + left_out
+        position = ends[-1]
+        yield block
+        if most_lines is not None and (most_lines := most_lines - len(ends)) == 0:
+            return
+
+
+def line_ends(text: bytes) -> Array:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == LF) + 1
+
+
+def _whole_lines(chunks: Chunks, label: str, longest: int) -> Iterator[tuple[bytes, int]]:
+    """Texts that end in LF, each with the number of bytes that were left out of its over-long first line."""
+    held: list[bytes | memoryview] = []
+    size = left_out = returns = 0
+    any_line = False
+    for chunk in chunks:
+        if cut := chunk.rfind(b"\n") + 1:
+            yield b"".join([*held, memoryview(chunk)[:cut]]), left_out
+            held, size, left_out, any_line = [], 0, 0, True
+        elif not any_line:
+            returns += chunk.count(b"\r")
+        held.append(chunk[cut:])
+        size += len(chunk) - cut
+        if size > longest + 1:  # one more for a CR
+            held, size, left_out = [], 0, left_out + size
+    if returns > 1 and not any_line:
+        raise DataError(
+            f"{label} has {returns:,} carriage returns (CR) and no line feed (LF), but only LF ends a line. "
+            r"Convert it with: tr '\r' '\n'"
+        )
+    if size or left_out:
+        yield b"".join([*held, b"\n"]), left_out
+
+
+def _examine(text: bytes, ends: Array, longest: int, first_is_long: bool) -> Block:
+    content = np.frombuffer(text, np.uint8)
+    flags = np.zeros(len(ends), np.uint8)
+    if b"\r" in text:
+        flags[content[ends - 2] == CR] = CRLF  # before an empty first line lies the last byte, an LF
+        text = text.replace(b"\r\n", b"\n")
+    if len(text) > longest:
+        flags[np.diff(ends, prepend=0) - 1 - (flags == CRLF) > longest] = LONG
+    if first_is_long:
+        flags[0] = LONG
+    if _is_utf8(content) and not (flags == LONG).any():
+        return Block(text, ends, flags)
+    lines = text.split(b"\n")
+    for number in range(len(ends)):
+        if flags[number] != LONG and not _decodes(lines[number]):
+            flags[number] = BAD
+    for number in np.flatnonzero(flags & UNUSABLE):
+        lines[number] = b""
+    return Block(b"\n".join(lines), ends, flags)
+
+
+def _decodes(line: bytes) -> bool:
+    try:
+        line.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+@helper
+def _misfit(third: int, second: int, last: int, byte: int) -> bool:
+    """Whether `byte` cannot follow these three bytes in UTF-8."""
+    continues = (byte >= 0x80) & (byte < 0xC0)
+    must_continue = (last >= 0xC0) | (second >= 0xE0) | (third >= 0xF0)
+    never = (byte == 0xC0) | (byte == 0xC1) | (byte > 0xF4)
+    too_low = ((last == 0xE0) & (byte < 0xA0)) | ((last == 0xF0) & (byte < 0x90))
+    too_high = ((last == 0xED) & (byte >= 0xA0)) | ((last == 0xF4) & (byte >= 0x90))
+    return (continues != must_continue) | never | too_low | too_high
+
+
+@kernel
+def _is_utf8(text: Array) -> bool:
+    """Whether bytes that end in LF are valid UTF-8. Without branches or state, the loop runs on vector registers."""
+    wrong = False
+    for at in range(min(3, len(text))):
+        wrong |= _misfit(0, text[0] if at > 1 else 0, text[at - 1] if at > 0 else 0, text[at])
+    third, second, last, rest = text, text[1:], text[2:], text[3:]
+    for at in range(len(rest)):
+        wrong |= _misfit(third[at], second[at], last[at], rest[at])
+    return not wrong
