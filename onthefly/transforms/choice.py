@@ -6,12 +6,24 @@ A token is ordinary if it is not reserved. A place is an index into a side's `va
 import numpy as np
 
 from onthefly.errors import ConfigError
+from onthefly.options import Probability
 from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.tokens.random import Random, uniform
 from onthefly.tokens.scheme import SIDES, SideName
 from onthefly.tokens.symbols import Cache, SymbolMap, Symbols
-from onthefly.transforms.base import Context
+from onthefly.transforms.base import Context, Transform
+
+
+class Share(Transform.Options):
+    """The options of a transform that touches only some examples."""
+
+    prob: Probability = 0.01
+    """The share of examples that the transform touches."""
+
+    def touches(self, random: Random) -> Array:
+        """For each example, whether it is one of them."""
+        return random.uniform() < self.prob
 
 
 def sides_of(context: Context) -> tuple[SideName, ...]:
@@ -29,6 +41,15 @@ def count_ordinary(side: Ragged, symbols: Symbols) -> Array:
 def ordinary_places(side: Ragged, symbols: Symbols) -> Ragged:
     """For each row, the places of its ordinary tokens."""
     return Ragged.from_lengths(np.flatnonzero(side.values >= symbols.reserved_count), count_ordinary(side, symbols))
+
+
+def gap_positions(side: Ragged, symbols: Symbols, rows: Array, gaps: Array) -> Array:
+    """Where to insert so that `gaps[i]` ordinary tokens of row `rows[i]` come first, and tags stay at the ends."""
+    if side.values.min(initial=symbols.reserved_count) >= symbols.reserved_count:
+        return gaps
+    places = ordinary_places(side, symbols)
+    at_end = gaps == places.lengths[rows]
+    return places.values[places.offsets[rows] + gaps - at_end] + at_end - side.offsets[rows]
 
 
 def choose(counts: Array, among: Array, random: Random) -> Ragged:

@@ -1,9 +1,15 @@
 """Transforms that drop examples by a rule that the user gives."""
 
-from pydantic import PositiveInt
+import re
 
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from onthefly.errors import ConfigError
+from onthefly.options import Many
 from onthefly.tokens.random import Random
-from onthefly.transforms.base import Transform
+from onthefly.transforms.base import Context, Transform
+from onthefly.transforms.choice import sides_of
 from onthefly.transforms.chunk import Chunk
 
 
@@ -24,3 +30,81 @@ class FilterTooLong(Transform):
         if self.context.has_target:
             fits &= chunk.tgt.lengths + 2 <= self.options.tgt_seq_length
         return chunk.keep(fits)
+
+
+class FilterRegex(Transform):
+    """Drops an example if a regular expression, in Python's syntax, is found in it. It looks at the lines as they
+    were read, wherever it stands in the chain.
+    """
+
+    name = "filter_regex"
+    when = "corpus"
+
+    class Options(Transform.Options):
+        pattern: Many[str] = Field(default=[])
+        """One or more regular expressions to look for on both sides."""
+        src_pattern: Many[str] = Field(default=[])
+        """Regular expressions to look for in the source only."""
+        tgt_pattern: Many[str] = Field(default=[])
+        """Regular expressions to look for in the target only."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        own = {"src": options.src_pattern, "tgt": options.tgt_pattern}
+        self.patterns = {name: [_compiled(each) for each in options.pattern + own[name]] for name in sides_of(context)}
+        if not (options.pattern or options.src_pattern or options.tgt_pattern):
+            raise ConfigError("it has nothing to look for. Set pattern, src_pattern or tgt_pattern.")
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        found = np.zeros(len(chunk), bool)
+        for name, patterns in self.patterns.items():
+            if patterns:
+                # Decoding all the lines at once takes a third of the time.
+                text = chunk.text.of(name).select(chunk.source).framed((), [ord("\n")])
+                lines = str(text.values.data, "utf-8").split("\n")[:-1]
+                for pattern in patterns:
+                    found |= np.fromiter(map(pattern.search, lines), bool, len(chunk))
+        return chunk.keep(~found)
+
+
+class FilterField(Transform):
+    """Keeps an example only if a numeric field of its corpus, such as a quality score, lies in a range."""
+
+    name = "filter_field"
+    when = "corpus"
+
+    class Options(Transform.Options):
+        field: str = ""
+        """The name of the field, one of the corpus's `fields`."""
+        min: float | None = None
+        """The lowest value to keep."""
+        max: float | None = None
+        """The highest value to keep."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        if not options.field or (options.min is None and options.max is None):
+            raise ConfigError("it needs a field and a range, as in {filter_field: {field: score, min: 0.5}}.")
+        self.low = -np.inf if options.min is None else options.min
+        self.high = np.inf if options.max is None else options.max
+        if self.low > self.high:
+            raise ConfigError(f"it would keep nothing: min, {self.low}, is above max, {self.high}. Swap them.")
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        values = chunk.fields.get(self.options.field)
+        if values is None:
+            raise ConfigError(
+                f'it needs the field "{self.options.field}", but the corpus has '
+                f"{', '.join(chunk.fields) or 'none'}. Add it to the corpus's fields."
+            )
+        return chunk.keep((values >= self.low) & (values <= self.high))
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ConfigError(
+            f"'{pattern}' is not a regular expression: {error}. "
+            "Put a backslash before a character that is meant literally."
+        ) from None

@@ -145,7 +145,7 @@ class WordBoundaryNoise(TemperedNoise):
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
         if all(context.schemes.of(name) == WORDS for name in sides_of(context)):
-            raise ConfigError("wb_noise changes the marks on pieces, but gets whole words. Put it after the tokenizer.")
+            raise ConfigError("it changes the marks on pieces, but gets whole words. Put it after the tokenizer.")
         self.toggle = {
             name: SymbolMap(self.symbols, partial(self._toggled, context.schemes.of(name), Pool.of(context, name)))
             for name in sides_of(context)

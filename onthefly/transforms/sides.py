@@ -21,7 +21,7 @@ class Reverse(Transform):
     def __init__(self, options: Transform.Options, context: Context) -> None:
         super().__init__(options, context)
         if not context.has_target and context.mode != "translate":
-            raise ConfigError("reverse swaps two sides, but a language model has one. Remove it from the transforms.")
+            raise ConfigError("it swaps two sides, but a language model has one. Remove it from the transforms.")
 
     @classmethod
     def schemes(cls, options: Transform.Options, before: Pair[Scheme]) -> Pair[Scheme]:
@@ -45,15 +45,15 @@ class DuplicateMono(Transform):
         src, tgt = context.schemes
         if context.has_target and src != tgt:
             raise ConfigError(
-                f"duplicate_mono cannot copy a source of {src.name} tokens to a target of {tgt.name} tokens. "
+                f"it cannot copy a source of {src.name} tokens to a target of {tgt.name} tokens. "
                 "Put it before the tokenizer."
             )
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         if not self.context.has_target:
             return chunk
-        side, links = chunk.src, chunk.links
-        if links is not None:  # the old links went with the old target: now each token is linked to its copy
-            positions = side.positions().astype(np.int32)
-            side, links = replace(side, origin=positions), Ragged(np.repeat(positions, 2), 2 * side.offsets)
-        return replace(chunk, src=side, tgt=side, links=links, text=Pair(chunk.text.src, chunk.text.src))
+        copied = replace(chunk, tgt=chunk.src, text=Pair(chunk.text.src, chunk.text.src))
+        if chunk.links is None:
+            return copied
+        # The old links went with the old target. Now each token is linked to its copy.
+        return copied.with_links(Ragged(np.repeat(chunk.src.positions().astype(np.int32), 2), 2 * chunk.src.offsets))

@@ -84,7 +84,7 @@ class LangPrefixBoth(Transform):
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
         if not options.src_lang or not options.tgt_lang:
-            raise ConfigError("lang_prefix_both needs to know both languages. Set src_lang and tgt_lang on the corpus.")
+            raise ConfigError("it needs to know both languages. Set src_lang and tgt_lang on the corpus.")
         self.tags = [self.symbols.reserved[token] for token in self.reserves(options)]
 
     @classmethod

@@ -1,0 +1,103 @@
+"""Noise that changes the case of whole examples."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import ClassVar
+
+import numpy as np
+
+from onthefly.options import Probability
+from onthefly.tokens.kernel import Array
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.random import Random
+from onthefly.tokens.scheme import SIDES, SideName
+from onthefly.tokens.symbols import SymbolMap
+from onthefly.transforms.base import Context, Transform
+from onthefly.transforms.choice import Share, sides_of
+from onthefly.transforms.chunk import Chunk
+from onthefly.transforms.words import require_words
+
+# Not every combining mark: those of Devanagari or Thai, for instance, are vowels.
+ACCENTS = re.compile("[\u0300-\u036f]")
+
+
+class Casing(Transform):
+    """Applies `recase` to every ordinary word of a share of the examples."""
+
+    when = "train"
+    sides: ClassVar[tuple[SideName, ...]] = SIDES
+
+    class Options(Share):
+        pass
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        self.active = [name for name in sides_of(context) if name in self.sides]
+        require_words(context, self.active)
+        self.recased = context.shared(type(self), lambda: SymbolMap(self.symbols, self._recase_symbols))
+
+    def recase(self, word: str) -> str:
+        raise NotImplementedError
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        touched = self.options.touches(random)
+        self.context.counts["touched"] += int(touched.sum())
+        changed = {name: self._recase_rows(chunk.side(name), touched) for name in self.active}
+        return chunk.with_sides(changed.get("src"), changed.get("tgt"))
+
+    def inventory(self, side: SideName, characters: set[str]) -> Iterable[str]:
+        return sorted({new for old in characters for new in self.recase(old)}) if side in self.sides else ()
+
+    def _recase_rows(self, side: Ragged, touched: Array) -> Ragged:
+        places = np.flatnonzero(np.repeat(touched, side.lengths))
+        values = side.values.copy()
+        values[places] = self.recased(values[places])
+        return side.with_values(values)
+
+    def _recase_symbols(self, old: Array) -> Array:
+        new = self.symbols.intern(self.recase(word) or word for word in self.symbols.strings(old))
+        # A tag stays as it is, and no word may turn into one.
+        return np.where(np.minimum(old, new) < self.symbols.reserved_count, old, new)
+
+
+class UpperCase(Casing):
+    """Writes both sides of some examples in capitals, without accents."""
+
+    name = "uppercase"
+
+    class Options(Casing.Options):
+        upper_corpus_ratio: Probability | None = None
+        """OpenNMT-py's name for the `prob` of `uppercase`. If both are set, this one counts."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        if options.upper_corpus_ratio is not None:
+            options = options.model_copy(update={"prob": options.upper_corpus_ratio})
+        super().__init__(options, context)
+
+    def recase(self, word: str) -> str:
+        return word.upper() if word.isascii() else "".join(map(_without_accents, word.upper()))
+
+
+class TitleCase(Casing):
+    """Begins every word with a capital, on both sides of some examples."""
+
+    name = "titlecase"
+
+    def recase(self, word: str) -> str:
+        return word[:1].title() + word[1:]
+
+
+class LowerCase(Casing):
+    """Writes the source of some examples in small letters, so that the model learns to restore the case."""
+
+    name = "lowercase"
+    sides = ("src",)
+
+    def recase(self, word: str) -> str:
+        return word.lower()
+
+
+def _without_accents(letter: str) -> str:
+    bare, accents = ACCENTS.subn("", unicodedata.normalize("NFD", letter))
+    return bare if accents and unicodedata.category(letter)[0] in "LM" else letter  # "≠" is no accented "="

@@ -1,0 +1,196 @@
+"""Transforms for crawled text: normalising its punctuation, and dropping what looks broken."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from onthefly.errors import ConfigError, import_extra
+from onthefly.options import Many
+from onthefly.tokens.kernel import Array, kernel
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.random import Random
+from onthefly.tokens.scheme import SIDES
+from onthefly.tokens.symbols import SymbolMap, Symbols
+from onthefly.transforms.base import Context, Transform
+from onthefly.transforms.choice import sides_of
+from onthefly.transforms.chunk import Chunk
+from onthefly.transforms.tags import Languages
+from onthefly.transforms.words import equal_rows, require_words, sentences
+
+
+class Normalize(Transform):
+    """Normalises punctuation as Moses does, with sacremoses (the extra `normalize`). It goes before a tokenizer."""
+
+    name = "normalize"
+    keeps_alignment = False
+
+    class Options(Languages):
+        penn: bool = True
+        """Turn the Penn Treebank's quotation marks into plain ones."""
+        norm_quote_commas: bool = True
+        """Order quotation marks, commas and full stops as the language does."""
+        norm_numbers: bool = True
+        """Replace a no-break space between digits by the separator that Moses has for the language."""
+        pre_replace_unicode_punct: bool = False
+        """First replace full-width and other East Asian punctuation."""
+        post_remove_control_chars: bool = False
+        """Remove control characters at the end."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        require_words(context, sides_of(context))
+        moses = import_extra("sacremoses", "normalize", "it")
+        switches = options.model_dump(exclude={"src_lang", "tgt_lang"})
+        self.src = moses.MosesPunctNormalizer(options.src_lang, **switches).normalize
+        self.tgt = moses.MosesPunctNormalizer(options.tgt_lang, **switches).normalize
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        return chunk.with_sides(self._rewrite(chunk.src, self.src), self._rewrite(chunk.tgt, self.tgt))
+
+    def _rewrite(self, side: Ragged, normalize: Callable[[str], str]) -> Ragged:
+        """Apply `normalize` to each stretch of text between reserved tokens."""
+        reserved = np.flatnonzero(side.values < self.symbols.reserved_count)
+        stretches = Ragged(side.values, np.unique(np.concatenate([side.offsets, reserved, reserved + 1])))
+        texts = np.flatnonzero(side.values[stretches.offsets[:-1]] >= self.symbols.reserved_count)
+        lines = map(normalize, sentences(stretches.select(texts), self.symbols))
+        new = stretches.with_rows(texts, self.symbols.words(Ragged.from_strings(lines)))
+        return Ragged(new.values, new.offsets[np.searchsorted(stretches.offsets, side.offsets)])
+
+
+class Clean(Transform):
+    """Drops pairs that look broken: with an empty side, equal sides, repetitions, foreign scripts, very unequal
+    lengths, very short or long words, or the wrong language. It goes before a tokenizer, and ignores tags.
+
+    The statistics count each dropped pair under the first option that it fails.
+    """
+
+    name = "clean"
+    when = "corpus"
+
+    class Options(Transform.Options):
+        src_eq_tgt: bool = True
+        """Drop a pair whose sides are the same. Turn this off for a corpus that is its own target."""
+        same_char: bool = True
+        """Drop a pair with a character other than a digit four times running."""
+        same_word: bool = True
+        """Drop a pair with a word or phrase three times running."""
+        scripts_ok: Many[str] = Field(default=["Latin", "Common"])
+        """Drop a pair with a character outside these Unicode scripts. An empty list allows all."""
+        scripts_nok: Many[str] = Field(default=[])
+        """Drop a pair with a character in one of these Unicode scripts."""
+        src_tgt_ratio: Annotated[float, Field(ge=1)] = 2
+        """Drop a pair if one side's words plus one are more than this many times the other's."""
+        avg_tok_min: NonNegativeFloat = 3
+        """Drop a pair if a side has fewer characters per word than this, spaces included."""
+        avg_tok_max: NonNegativeFloat = 20
+        """Drop a pair if a side has more characters per word than this, spaces included."""
+        langid: Many[str] = Field(default=[])
+        """Drop a pair unless each side seems to be in one of these languages, such as `[en, de]` (extra `langid`)."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        require_words(context, sides_of(context))
+        self.identifier = _language_identifier(context, options.langid) if options.langid else None
+        self.width = self._per_word(len)
+        self.bad_words = {}
+        if options.same_char:
+            self.bad_words["same_char"] = self._containing(re.compile(r"([^0-9])\1{3}"))
+        if options.scripts_ok:
+            self.bad_words["scripts_ok"] = self._containing(_script_class("scripts_ok", options.scripts_ok, "^"))
+        if options.scripts_nok:
+            self.bad_words["scripts_nok"] = self._containing(_script_class("scripts_nok", options.scripts_nok, ""))
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        sides = [chunk.side(name) for name in sides_of(self.context)]
+        sides = [side.delete(np.flatnonzero(side.values < self.symbols.reserved_count)) for side in sides]
+        wanted = np.ones(len(chunk), bool)
+        for reason, fails in self._checks(sides, wanted):
+            if dropped := int(np.count_nonzero(wanted & fails)):
+                self.context.counts[reason] += dropped
+                wanted &= ~fails
+        return chunk.keep(wanted)
+
+    def _checks(self, sides: list[Ragged], wanted: Array) -> Iterator[tuple[str, Array]]:
+        """Each reason with the rows that it applies to. The slow last one looks only at those still `wanted`."""
+        options = self.options
+        for side in sides:
+            yield "empty", side.lengths == 0
+        if len(sides) == len(SIDES):
+            src, tgt = sides
+            if options.src_eq_tgt:
+                yield "src_eq_tgt", equal_rows(src, tgt)
+            shorter, longer = np.minimum(src.lengths, tgt.lengths), np.maximum(src.lengths, tgt.lengths)
+            yield "src_tgt_ratio", (longer + 1) / (shorter + 1) > options.src_tgt_ratio
+        for side in sides:
+            for reason, is_bad in self.bad_words.items():
+                yield reason, side.sum(is_bad(side.values)) > 0
+            if options.same_word:
+                repeats = np.zeros(len(side), bool)
+                _find_triples(side.values, side.offsets, repeats)
+                yield "same_word", repeats
+            average = (side.sum(self.width(side.values)) + side.lengths - 1) / np.maximum(side.lengths, 1)
+            yield "avg_tok_min", average < options.avg_tok_min
+            yield "avg_tok_max", average > options.avg_tok_max
+        if self.identifier is not None:
+            for side in sides:
+                foreign = wanted.copy()
+                lines = sentences(side.select(np.flatnonzero(wanted)), self.symbols)
+                foreign[wanted] = [self.identifier.classify(line)[0] not in options.langid for line in lines]
+                yield "langid", foreign
+
+    def _containing(self, pattern: re.Pattern[str]) -> SymbolMap:
+        return self._per_word(lambda word: pattern.search(word) is not None, pattern.pattern)
+
+    def _per_word(self, function: Callable[[str], int], key: str = "") -> SymbolMap:
+        compute = partial(_for_each_word, function, self.symbols)
+        return self.context.shared((Clean, key), lambda: SymbolMap(self.symbols, compute))
+
+
+def _for_each_word(function: Callable[[str], int], symbols: Symbols, words: Array) -> list[int]:
+    return [function(word) for word in symbols.strings(words)]
+
+
+def _script_class(key: str, scripts: list[str], negation: str) -> Any:
+    import regex  # unlike `re`, it knows Unicode's scripts
+
+    classes = ""
+    for script in scripts:
+        name = re.sub("[^A-Za-z]", "", script)  # Unicode ignores the spaces and underscores of "Old_Italic"
+        classes += rf"\p{{Script={name or 'None'}}}"
+        try:
+            regex.compile(classes)
+        except regex.error:
+            raise ConfigError(f'{key}: "{script}" is no Unicode script. Use names like Latin, Han, Common.') from None
+    return regex.compile(f"[{negation}{classes}]")
+
+
+def _language_identifier(context: Context, languages: list[str]) -> Any:
+    library = import_extra("py3langid.langid", "langid", "the option langid")
+    identifier = context.shared(library, lambda: library.LanguageIdentifier.from_model_file(library.MODEL_FILE))
+    if unknown := [language for language in languages if language not in identifier.labels]:
+        known = ", ".join(sorted(identifier.labels))
+        raise ConfigError(f'langid: "{unknown[0]}" is not a language that can be recognised. Choose from: {known}.')
+    return identifier
+
+
+@kernel
+def _find_triples(values: Array, offsets: Array, found: Array) -> None:
+    """Mark the rows in which some phrase occurs three times running.
+
+    Then 2p tokens running each equal the token p further on, for some period p, so it is enough to probe every 2p-th.
+    """
+    for row in range(len(found)):
+        words = values[offsets[row] : offsets[row + 1]]
+        for period in range(1, len(words) // 3 + 1):
+            for probe in range(2 * period - 1, len(words) - period, 2 * period):
+                if words[probe] == words[probe + period] and not found[row]:
+                    start, end = probe, probe + 1
+                    while start > 0 and words[start - 1] == words[start - 1 + period]:
+                        start -= 1
+                    while end + period < len(words) and words[end] == words[end + period]:
+                        end += 1
+                    found[row] = end - start >= 2 * period

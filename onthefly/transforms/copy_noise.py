@@ -1,0 +1,77 @@
+"""Noise that teaches a model to copy what it cannot translate."""
+
+import string
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from onthefly.errors import ConfigError
+from onthefly.tokens.kernel import Array
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.random import Random
+from onthefly.tokens.scheme import SideName
+from onthefly.transforms.base import Context, Transform
+from onthefly.transforms.choice import Share, count_ordinary, gap_positions, sides_of
+from onthefly.transforms.chunk import Chunk
+from onthefly.transforms.words import code_points, from_letters, require_words
+
+
+class CopyNoise(Transform):
+    """Inserts the same random string into both sides of some examples, at the same relative position, so that the
+    model learns to copy names and codes. With alignments, the two copies are linked.
+    """
+
+    name = "copy_noise"
+    when = "train"
+
+    class Options(Share):
+        copy_noise_characters: str = string.ascii_letters + string.digits
+        """The characters that the strings are made of."""
+        copy_noise_max_length: Annotated[int, Field(ge=1, le=1000)] = 10
+        """A string has from 1 to this many characters."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        require_words(context, sides_of(context))
+        self.characters = "".join(options.copy_noise_characters.split())
+        if not self.characters:
+            raise ConfigError("copy_noise_characters is blank. List the characters to use, or remove the key.")
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        ordinary = {name: count_ordinary(chunk.side(name), self.symbols) for name in sides_of(self.context)}
+        rows = np.flatnonzero(self.options.touches(random) & np.all(list(ordinary.values()), axis=0))
+        self.context.counts["touched"] += len(rows)
+        random = random.select(rows)
+        words, how_far = self._strings(random), random.fork("position").uniform()
+        origin = _unused_origin(chunk)
+        changed = {}
+        for name, counts in ordinary.items():
+            gaps = (how_far * (counts[rows] + 1)).astype(np.int64)
+            positions = gap_positions(chunk.side(name), self.symbols, rows, gaps)
+            changed[name] = side = chunk.side(name).insert(rows, positions, words)
+            if side.origin is not None:
+                side.origin[side.offsets[rows] + positions] = origin  # `insert` made this array, so it is not shared
+        links = chunk.links
+        if links is not None:
+            twice = np.repeat(rows, 2)
+            links = links.insert(twice, links.lengths[twice], origin)
+        return replace(chunk.with_sides(changed["src"], changed.get("tgt")), links=links)
+
+    def inventory(self, side: SideName, characters: set[str]) -> Iterable[str]:
+        return self.characters
+
+    def _strings(self, random: Random) -> Array:
+        """The symbol of one random string for each key."""
+        lengths = 1 + random.fork("length").integers(self.options.copy_noise_max_length)
+        shape = Ragged.from_lengths(np.empty(lengths.sum(), np.int32), lengths)
+        letters = code_points(self.characters)[random.per_token(shape).integers(len(self.characters))]
+        return from_letters(shape.with_values(letters), self.symbols).values
+
+
+def _unused_origin(chunk: Chunk) -> int:
+    """A word number that no token and no link has. Which one it is never shows in an alignment."""
+    in_use = (chunk.src.origin, chunk.tgt.origin, None if chunk.links is None else chunk.links.values)
+    return 1 + max((int(numbers.max(initial=0)) for numbers in in_use if numbers is not None), default=0)

@@ -1,0 +1,163 @@
+"""Transforms that join neighbouring lines, or cut long ones."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from onthefly.errors import ConfigError
+from onthefly.tokens.kernel import Array, kernel
+from onthefly.tokens.ragged import Ragged, offsets_of
+from onthefly.tokens.random import Random
+from onthefly.transforms.base import Context, Joiner, Transform
+from onthefly.transforms.choice import Share
+from onthefly.transforms.chunk import Chunk
+from onthefly.transforms.words import equal_rows
+
+NEWLINE = "｟newline｠"
+UNLIMITED = 1 << 62
+
+
+class LineJoiner(Joiner):
+    """Joins runs of lines. A run ends at a line with a blank side, which is left out, or at one of two limits."""
+
+    separator: ClassVar[str | None] = None
+
+    def limits(self, lines: Chunk) -> tuple[Array, int]:
+        """The most lines of a run that begins at each of these, and the most tokens on a side of any run."""
+        raise NotImplementedError
+
+    @classmethod
+    def reserves(cls, options: Transform.Options) -> Iterable[str]:
+        return [cls.separator] if cls.separator else []
+
+    def group_starts(self, blocks: Iterable[Chunk]) -> Iterator[Array]:
+        room = np.zeros(3, np.int64)
+        for lines in blocks:
+            most_lines, most_tokens = self.limits(lines)
+            begins = lines.source == 0
+            _begin_runs(*self._lengths(lines), int(bool(self.separator)), most_lines, most_tokens, room, begins)
+            yield lines.source[begins]
+
+    def join(self, lines: Chunk, offsets: Array) -> Chunk:
+        examples = lines.select(offsets[:-1])
+        present = np.minimum(*self._lengths(lines)) > 0
+        lines, offsets = lines.keep(present), offsets_of(present)[offsets]
+        firsts = np.repeat(offsets[:-1], np.diff(offsets))  # for each line, the first of its group
+        links = lines.links
+        if links is not None:
+            shifts = np.stack([_words_before(side, firsts) for side in (lines.src, lines.tgt)], axis=1)
+            links = Ragged(links.values + shifts[links.rows()[::2]].ravel(), links.offsets[offsets])
+        src, tgt = (self._join_side(side, firsts, offsets) for side in (lines.src, lines.tgt))
+        return replace(examples, src=src, tgt=tgt if self.context.has_target else examples.tgt, links=links)
+
+    def _join_side(self, side: Ragged, firsts: Array, offsets: Array) -> Ragged:
+        if side.origin is not None:
+            side = replace(side, origin=side.origin + np.repeat(_words_before(side, firsts), side.lengths))
+        if self.separator:
+            later = np.flatnonzero(np.arange(len(side)) > firsts)
+            side = side.insert(later, np.zeros_like(later), self.symbols.reserved[self.separator])
+        return replace(side, offsets=side.offsets[offsets])
+
+    def _lengths(self, lines: Chunk) -> tuple[Array, Array]:
+        return lines.src.lengths, (lines.tgt if self.context.has_target else lines.src).lengths
+
+
+class Docify(LineJoiner):
+    """Joins neighbouring lines of a document, with the token `｟newline｠` between them. A blank line ends a
+    document. It must come first in its chain. An example has the line number and the fields of its first line.
+    """
+
+    name = "docify"
+    separator = NEWLINE
+
+    class Options(Transform.Options):
+        doc_length: PositiveInt = 200
+        """The most words and separators on a side. A line that would exceed it begins the next example."""
+        max_context: NonNegativeInt = 1
+        """The most lines that are added to an example's first line."""
+
+    def limits(self, lines: Chunk) -> tuple[Array, int]:
+        return np.full(len(lines), self.options.max_context + 1), self.options.doc_length
+
+
+class Merge(LineJoiner):
+    """Makes some examples out of 2 to 4 neighbouring lines, so that the model learns to translate more than one
+    sentence. It must come first in its chain, and joins the same lines in every epoch, never across a blank one.
+    """
+
+    name = "merge"
+    when = "train"
+
+    class Options(Share):
+        pass
+
+    def limits(self, lines: Chunk) -> tuple[Array, int]:
+        random = lines.random.fork(self.name)
+        return np.where(self.options.touches(random), 2 + random.fork("lines").integers(3), 1), UNLIMITED
+
+
+class Window(Transform):
+    """Cuts a long example into overlapping windows, each an example of its own. Put tags and noise after it.
+
+    It cuts the text of a language model, and pairs whose sides are the same. A translation has no known place to
+    cut, so such a pair stays whole. After a tokenizer that samples, `duplicate_mono` makes the sides the same again.
+    """
+
+    name = "window"
+    when = "corpus"
+
+    class Options(Transform.Options):
+        size: PositiveInt = 128
+        """The most tokens in a window. Only the last window of an example may have fewer."""
+        stride: PositiveInt | None = None
+        """The tokens from the start of one window to the start of the next. The default is half of `size`."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        self.stride = options.stride or (options.size + 1) // 2
+        if self.stride > options.size:
+            raise ConfigError(f"it would skip text: stride is {self.stride}. Make it at most size, {options.size}.")
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        excess = chunk.src.lengths - self.options.size
+        cut = excess > 0
+        if self.context.has_target:
+            differs = cut & ~equal_rows(chunk.src, chunk.tgt)
+            self.context.counts["left whole because the sides differ"] += int(differs.sum())
+            cut &= ~differs
+        counts = np.where(cut, 1 + -(-excess // self.stride), 1)
+        parents = Ragged.from_lengths(np.repeat(np.arange(len(chunk)), counts), counts)
+        rows, starts = parents.values, parents.positions() * self.stride
+        widths = np.where(cut, self.options.size, UNLIMITED)[rows]
+
+        def windows(side: Ragged) -> Ragged:
+            return side.slices(side.offsets[rows] + starts, np.clip(side.lengths[rows] - starts, 0, widths))
+
+        return chunk.children(counts, windows(chunk.src), windows(chunk.tgt))
+
+
+def _words_before(side: Ragged, firsts: Array) -> Array:
+    """For each line, how many words of its group come before it."""
+    return (side.offsets[:-1] - side.offsets[firsts]).astype(np.int32)
+
+
+@kernel
+def _begin_runs(
+    src: Array, tgt: Array, separator: int, most_lines: Array, most_tokens: int, room: Array, begins: Array
+) -> None:
+    """Mark the lines that begin a run, given the lengths of their sides and of the separator.
+
+    `room` holds the lines, source tokens and target tokens that the open run can still take, from block to block.
+    """
+    for line in range(len(src)):
+        room[0] -= 1
+        room[1] -= separator + src[line]
+        room[2] -= separator + tgt[line]
+        if src[line] == 0 or tgt[line] == 0:
+            room[0] = 0
+        elif min(room[0], room[1], room[2]) < 0:
+            begins[line] = True
+            room[0], room[1], room[2] = most_lines[line] - 1, most_tokens - src[line], most_tokens - tgt[line]

@@ -1,0 +1,118 @@
+import random
+import sys
+
+import pytest
+from transform_support import Bench
+
+from onthefly.errors import ConfigError, OnTheFlyError
+
+ODD = ["„Ja“ , sagte er … ( 5\u00a0% )", "``so'' it’s — \"done\".", "１，２。\x07", "", "« oui »", "1\u00a0000"]
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {},
+        {"penn": False, "norm_quote_commas": False, "norm_numbers": False},
+        {"pre_replace_unicode_punct": True, "post_remove_control_chars": True},
+    ],
+)
+def test_normalize_equals_sacremoses(shared, switches):
+    moses = pytest.importorskip("sacremoses")
+    src, tgt = (
+        ODD + (shared / "data/ntrex" / name).read_text("utf-8").split("\n")[:300] for name in ("eng.txt", "fra.txt")
+    )
+    result = Bench("normalize", src_lang="en", tgt_lang="fr", **switches)(src, tgt)
+    for language, lines, normalized in zip(("en", "fr"), (src, tgt), result, strict=True):
+        reference = moses.MosesPunctNormalizer(language, **switches)
+        assert normalized == [single_spaced(reference.normalize(single_spaced(line))) for line in lines]
+
+
+def single_spaced(line):
+    return " ".join(filter(None, line.split(" ")))
+
+
+def test_normalize_leaves_reserved_tokens_alone():
+    pytest.importorskip("sacremoses")
+    bench = Bench("normalize", post_remove_control_chars=True)
+    lines = ["<a> : ( x ) <b> <a> %", "", "<b>", "\x07", "“y”"]
+    assert bench(lines).src == ["<a> : (x) <b> <a> %", "", "<b>", "", '"y"']
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sacremoses", None)
+    monkeypatch.setitem(sys.modules, "py3langid.langid", None)
+    with pytest.raises(OnTheFlyError, match=r"\[normalize\]"):
+        Bench("normalize")
+    with pytest.raises(OnTheFlyError, match=r"\[langid\]"):
+        Bench("clean", langid=["en"])
+    assert Bench("clean")(["good day"], ["guten Tag"]).src == ["good day"]
+
+
+GOOD = "some fine words"
+
+
+@pytest.mark.parametrize(
+    ("line", "reason", "remedy"),
+    [
+        ("<a>", "empty", None),
+        (f"<a> {GOOD}", "src_eq_tgt", {"src_eq_tgt": False}),
+        ("that is sooooo", "same_char", {"same_char": False}),
+        ("very very very", "same_word", {"same_word": False}),
+        ("the word слово", "scripts_ok", {"scripts_ok": ["Latin", "Common", "Cyrillic"]}),
+        ("one two three four five six seven eight", "src_tgt_ratio", {"src_tgt_ratio": 2.25}),
+        ("a b c", "avg_tok_min", {"avg_tok_min": 1.5}),
+        ("abcdefghijklmnopqrstu", "avg_tok_max", {"avg_tok_max": 21}),
+    ],
+)
+def test_each_check_drops_either_side_and_can_be_relaxed(line, reason, remedy):
+    src, tgt = [line, GOOD, "größer, 10000!"], [GOOD, line, GOOD]
+    bench = Bench("clean")
+    assert bench(src, tgt).src == src[2:]
+    assert bench.counts == {reason: 2}
+    if remedy:
+        assert Bench("clean", **remedy)(src, tgt).src == src
+
+
+def test_forbidden_scripts_in_a_language_model():
+    bench = Bench("clean", has_target=False, scripts_ok=[], scripts_nok=["Han", "Greek"])
+    assert bench(["слово", "word 語語語", "λόγος"]).src == ["слово"]
+
+
+def test_repeated_phrases_are_found_as_by_brute_force():
+    def has_triple(words):
+        n = len(words)
+        return any(words[i : i + p] * 3 == words[i : i + 3 * p] for p in range(1, n // 3 + 1) for i in range(n))
+
+    rng = random.Random(0)
+    lines = []
+    for _ in range(1500):
+        before, phrase, after = (rng.choices(["aaa", "bbb", "ccc"], k=rng.randint(1, 6)) for _ in range(3))
+        lines.append(before + (phrase * 3)[rng.randint(0, 1) :] + after)
+    expected = [" ".join(words) for words in lines if not has_triple(words)]
+    assert len(expected) > 100
+    assert Bench("clean", has_target=False)([" ".join(words) for words in lines]).src == expected
+
+
+def test_a_long_line_full_of_near_repetitions_is_kept():
+    thue_morse = " ".join(["aaa", "bbb"][n.bit_count() % 2] for n in range(100_000))  # known to have no triple
+    assert Bench("clean", has_target=False)([thue_morse]).src == [thue_morse]
+
+
+def test_the_language_check():
+    pytest.importorskip("py3langid")
+    english, german = "The children are playing in the garden.", "Die Kinder spielen heute im großen Garten."
+    french = "Les enfants jouent dans le jardin de la maison."
+    bench = Bench("clean", langid=["en", "de"])
+    assert bench([english, french, english, ""], [german, german, french, german]) == ([english], [german])
+    assert bench.counts == {"langid": 2, "empty": 1}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"scripts_ok": "English"}, "no Unicode script"), ({"langid": "english"}, "Choose from")]
+)
+def test_unknown_names_are_explained(options, message):
+    if "langid" in options:
+        pytest.importorskip("py3langid")
+    with pytest.raises(ConfigError, match=message):
+        Bench("clean", **options)
