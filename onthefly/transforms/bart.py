@@ -55,10 +55,7 @@ class Bart(Transform):
         super().__init__(options, context)
         self.traits = SymbolMap(self.symbols, self._traits)
         self.span_distribution = _poisson_distribution(options.poisson_lambda)
-        self.pool = None
-        if options.random_ratio and context.vocabs is not None:
-            self.pool = Pool.of(context, "src")
-        elif options.random_ratio and context.mode == "train":
+        if options.random_ratio and context.vocabs is None and context.mode == "train":
             raise ConfigError("it needs the vocabulary. Run `onthefly build_vocab` first, or set random_ratio to 0.")
 
     @classmethod
@@ -106,9 +103,9 @@ class Bart(Transform):
 
         values = side.values.copy()
         values[places] = NEW_MASK
-        if self.pool is not None:
+        if self.options.random_ratio:
             drawn = places[(random.fork("random").per_token(spans).uniform() < self.options.random_ratio)[span]]
-            values[drawn] = self.pool.draw(random.at(side, drawn))
+            values[drawn] = Pool.of(self.context, "src").draw(random.at(side, drawn))
         side = side.with_values(values)
         if self.options.replace_length >= 0:
             side = side.delete(places[places != starts[span]] if self.options.replace_length else places)
@@ -130,9 +127,11 @@ class Bart(Transform):
         counts = np.where(present > 0, counts, 0)
         slots = choose(counts, present + counts, random)
         values = np.full(len(slots.values), NEW_MASK, np.int32)
-        if self.pool is not None:
+        if self.options.random_ratio:
             drawn = choose(_share(counts, self.options.random_ratio), counts, random.fork("random"))
-            values[slots.offsets[drawn.rows()] + drawn.values] = self.pool.draw(random.per_token(drawn))
+            values[slots.offsets[drawn.rows()] + drawn.values] = Pool.of(self.context, "src").draw(
+                random.per_token(drawn)
+            )
         self.context.counts["inserted"] += len(values)
         rows = slots.rows()
         return side.insert(rows, gap_positions(side, self.symbols, rows, slots.values - slots.positions()), values)

@@ -35,7 +35,7 @@ class Casing(Transform):
         super().__init__(options, context)
         self.active = [name for name in sides_of(context) if name in self.sides]
         require_words(context, self.active)
-        self.recased = context.shared(type(self), lambda: SymbolMap(self.symbols, self._recase_symbols))
+        self.recased = context.shared((Casing, self.name), lambda: SymbolMap(self.symbols, self._recase_symbols))
 
     def recase(self, word: str) -> str:
         raise NotImplementedError

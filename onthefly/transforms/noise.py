@@ -13,7 +13,7 @@ from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.reserved import MASK
-from onthefly.tokens.scheme import SIDES, WORDS, Scheme, SideName
+from onthefly.tokens.scheme import SIDES, WORDS, SideName
 from onthefly.tokens.symbols import SymbolMap
 from onthefly.transforms.base import Context, Transform
 from onthefly.transforms.choice import Pool, ordinary_places, sides_of, tempered_places
@@ -101,13 +101,9 @@ class SwitchOut(TemperedNoise):
         switchout_temperature: NonNegativeFloat = 1.0
         """Higher means less noise: about 1 / (e^temperature - 1) tokens of a side are replaced."""
 
-    def __init__(self, options: Options, context: Context) -> None:
-        super().__init__(options, context)
-        self.pools = {name: Pool.of(context, name) for name in sides_of(context)}
-
     def change(self, name: SideName, side: Ragged, places: Ragged, random: Random) -> Ragged:
         self.context.counts["switched"] += len(places.values)
-        others = self.pools[name].draw_other(side.values[places.values], random.per_token(places))
+        others = Pool.of(self.context, name).draw_other(side.values[places.values], random.per_token(places))
         return _replaced(side, places.values, others)
 
 
@@ -121,13 +117,10 @@ class Insertion(TemperedNoise):
         insertion_temperature: NonNegativeFloat = 2.0
         """Higher means less noise: a side gains about 1 / (e^temperature - 1) tokens."""
 
-    def __init__(self, options: Options, context: Context) -> None:
-        super().__init__(options, context)
-        self.pools = {name: Pool.of(context, name) for name in sides_of(context)}
-
     def change(self, name: SideName, side: Ragged, places: Ragged, random: Random) -> Ragged:
         rows = places.rows()
-        return side.insert(rows, places.values - side.offsets[rows], self.pools[name].draw(random.per_token(places)))
+        tokens = Pool.of(self.context, name).draw(random.per_token(places))
+        return side.insert(rows, places.values - side.offsets[rows], tokens)
 
 
 class WordBoundaryNoise(TemperedNoise):
@@ -146,10 +139,7 @@ class WordBoundaryNoise(TemperedNoise):
         super().__init__(options, context)
         if all(context.schemes.of(name) == WORDS for name in sides_of(context)):
             raise ConfigError("it changes the marks on pieces, but gets whole words. Put it after the tokenizer.")
-        self.toggle = {
-            name: SymbolMap(self.symbols, partial(self._toggled, context.schemes.of(name), Pool.of(context, name)))
-            for name in sides_of(context)
-        }
+        self.toggle = {name: SymbolMap(self.symbols, partial(self._toggled, name)) for name in SIDES}
 
     def change(self, name: SideName, side: Ragged, places: Ragged, random: Random) -> Ragged:
         before = side.values[places.values]
@@ -157,12 +147,14 @@ class WordBoundaryNoise(TemperedNoise):
         self.context.counts["changed"] += int(np.count_nonzero(after != before))
         return _replaced(side, places.values, after)
 
-    def _toggled(self, scheme: Scheme, pool: Pool, pieces: Array) -> Array:
+    def _toggled(self, name: SideName, pieces: Array) -> Array:
+        scheme, known = self.context.schemes.of(name), Pool.of(self.context, name).ranks
+        head, tail = scheme.starts or scheme.continued, scheme.continues
+
         def toggled(piece: str) -> str:
-            head, tail = scheme.starts or scheme.continued, scheme.continues
             forms = [form for form in (piece.removeprefix(head), piece.removesuffix(tail)) if form != piece]
             forms = forms or [head + piece, piece + tail]
-            return next((form for form in forms if form and form != piece and form in pool.ranks), piece)
+            return next((form for form in forms if form != piece and form in known), piece)
 
         return self.symbols.intern(map(toggled, self.symbols.strings(pieces)))
 
