@@ -1,0 +1,162 @@
+"""The keys of `translate` and of `Translator`."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from onthefly.config.problems import Problems, suggest
+from onthefly.corpus.options import BadLines, PathText
+from onthefly.options import Many, Options, Probability
+
+log = logging.getLogger(__name__)
+Kind = TypeVar("Kind", bound=Options)
+CONTINUATION_LIMIT = 250
+
+
+class SearchOptions(Options):
+    """How outputs are found."""
+
+    beam_size: PositiveInt = 5
+    """Hypotheses kept at each step, and never fewer than `n_best`. 1 is greedy search."""
+    n_best: PositiveInt = 1
+    """Outputs for each input line, on consecutive lines: the best ones, or so many samples."""
+    length_penalty: Literal["avg", "wu", "none"] = "avg"
+    """Divide the log-probability of L tokens, the end included, by L^alpha (`avg`) or ((5 + L) / 6)^alpha (`wu`)."""
+    alpha: Annotated[float, Field(ge=-8, le=8)] = 1
+    """The exponent of `length_penalty`. Higher values favour longer outputs."""
+    min_length: NonNegativeInt = 0
+    """The fewest tokens in an output."""
+    max_length: PositiveInt | None = None
+    """The most tokens in an output. Without it and `max_length_ratio`, the limit is 3 × the source's tokens + 50,
+    or 250 for a language model."""
+    max_length_ratio: NonNegativeFloat | None = None
+    """Limit an output to this times the tokens of its source, plus 5. 0 is off."""
+    max_input_length: PositiveInt = 1024
+    """Of a longer line, only so many tokens are read, with a warning: a source's first, or a prompt's last."""
+    random_sampling_topk: Annotated[int, Field(ge=-1)] = 0
+    """Sample each token from this many of the likeliest, in place of beam search. -1 samples from all."""
+    random_sampling_topp: Probability = 0
+    """Sample each token from the fewest of the likeliest that together have this probability."""
+    random_sampling_temp: NonNegativeFloat = 1
+    """Divide the logits by this before sampling. 0 takes the likeliest token."""
+    seed: Annotated[int, Field(ge=-1)] = 1
+    """With a line's number, this decides its samples. -1 draws a seed and logs it."""
+    ban_unk_token: bool = False
+    """Never write `<unk>`."""
+    block_ngram_repeat: NonNegativeInt = 0
+    """Never write the same run of this many tokens twice in one output. 0 is off."""
+    ignore_when_blocking: Many[str] = Field([])
+    """Runs that hold one of these tokens may repeat."""
+    avg_raw_probs: bool = False
+    """Average the probabilities of an ensemble, not their logarithms."""
+    batch_size: PositiveInt = 30
+    """Input lines that are decoded together. It changes the speed and the memory, and the scores only by rounding."""
+    batch_type: Literal["sents", "tokens"] = "sents"
+    """The unit of `batch_size`. `tokens` bounds lines × the length of the longest."""
+
+    @property
+    def width(self) -> int:
+        return max(self.beam_size, self.n_best)
+
+    @property
+    def samples(self) -> bool:
+        return bool(self.random_sampling_topk or self.random_sampling_topp)
+
+    def length_divisor(self, length: int) -> float:
+        return {"avg": length, "wu": (5 + length) / 6, "none": 1}[self.length_penalty] ** self.alpha
+
+    def limit(self, source_length: int | None) -> int:
+        """The most tokens in the output for a source of this length. A language model has no source."""
+        limits = [self.max_length] if self.max_length else []
+        if source_length is not None and self.max_length_ratio:
+            limits.append(int(self.max_length_ratio * source_length) + 5)
+        default = CONTINUATION_LIMIT if source_length is None else 3 * source_length + 50
+        return max(min(limits, default=default), self.min_length)
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if self.max_length and self.min_length > self.max_length:
+            raise ValueError(f"min_length is {self.min_length}, but max_length is {self.max_length}. Lower it")
+        return self
+
+
+class TranslatorOptions(SearchOptions):
+    """Where the model runs, and how text reaches it."""
+
+    transforms_from: str | None = None
+    """The corpus of the training config whose transforms to apply. Needed if their tags or tokenizers differ."""
+    trust: Many[str] = Field([])
+    """Your own transforms, as `file.py:function`, that the checkpoint may import."""
+    gpu: Annotated[int, Field(ge=-1)] = -1
+    """The number of the GPU to use. -1 is the CPU."""
+    device: Literal["cpu", "cuda"] | None = None
+    """Left out, it is `cuda` if `gpu` is given, and otherwise `cpu`."""
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """Precision of the arithmetic."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device == "cuda" if self.device else self.gpu >= 0
+
+
+class TranslationOptions(TranslatorOptions):
+    """Every key of `onthefly translate`."""
+
+    model: Annotated[Many[PathText], Field(min_length=1)]
+    """The checkpoint. Several with the same vocabularies are an ensemble."""
+    src: PathText = "-"
+    """The raw text to translate, compressed or not. `-` is standard input."""
+    output: PathText | None = None
+    """The file to write. `-` is standard output. Left out, it is that for standard input, and otherwise `pred.txt`."""
+    with_score: bool = False
+    """Add a tab and the score to each output line."""
+    bad_lines: BadLines = "error"
+    """What a line that is not UTF-8 does: stop with an `error`, or `skip` it and write a blank line for it."""
+    shard: str | None = None
+    """`i/n` translates only part i of n equal runs of lines, from 1. The outputs in order make up the whole."""
+    resume: bool = False
+    """Keep the finished lines of `output`, and continue after them."""
+    overwrite: bool = False
+    """Start again although `output` is the unfinished work of an earlier run."""
+
+    @property
+    def destination(self) -> str:
+        return self.output or ("-" if self.src == "-" else "pred.txt")
+
+    @property
+    def part(self) -> tuple[int, int]:
+        """The i and the n of `shard`."""
+        number, count = (self.shard or "1/1").split("/")
+        return int(number), int(count)
+
+    @field_validator("shard")
+    @classmethod
+    def _check_shard(cls, shard: str | None) -> str | None:
+        match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", shard or "1/1")
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise ValueError(f'"{shard}" is not i/n with i from 1 to n. Four shards are 1/4, 2/4, 3/4 and 4/4')
+        return shard
+
+
+def checked(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
+    """The options, or one error that lists every problem."""
+    problems = Problems()
+    for key in values.keys() - kind.model_fields.keys():
+        problems.add((key,), f"no such option here.{suggest(key, kind.model_fields)}")
+    try:
+        options = kind.model_validate({key: value for key, value in values.items() if key in kind.model_fields})
+    except ValidationError as error:
+        problems.add_invalid(error)
+    problems.raise_any()
+    return options

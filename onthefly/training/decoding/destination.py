@@ -1,0 +1,145 @@
+"""Where translations go. A file grows by whole windows, so a run that was stopped can be continued.
+
+While a file is unfinished, a hidden note beside it says what is being written, so that no later run adds the
+translations of another model or another input to it.
+"""
+
+import fcntl
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from onthefly.config.translation import TranslationOptions
+from onthefly.errors import ConfigError, DataError
+from onthefly.files import expand, read_bytes, replacing
+
+NOTE_VERSION = 1
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+
+
+@dataclass(frozen=True)
+class Destination:
+    file: BinaryIO
+    label: str
+    done: int = 0  # input lines whose outputs an earlier run wrote
+
+    def write(self, lines: list[str]) -> None:
+        with _writing(self.label):
+            self.file.write("".join(f"{line}\n" for line in lines).encode())
+            self.file.flush()
+
+
+def check_destination(options: TranslationOptions) -> None:
+    """What can be refused before the model is loaded."""
+    name = options.destination
+    if name.endswith(PACKED_SUFFIXES):
+        raise ConfigError(f"{name}: the output is plain text. Name it so, or pipe `-output -` into a compressor.")
+    if options.resume and _is_stream(name):
+        raise ConfigError("-resume continues a file. Give one to -output.")
+    written = _identity(name, sys.stdout)
+    for read in (options.src, *options.model):
+        if written is not None and written == _identity(read, sys.stdin):
+            raise ConfigError(f"the output would replace {'the input' if read == '-' else read}. Change -output.")
+
+
+@contextmanager
+def open_destination(options: TranslationOptions, job: dict[str, Any]) -> Iterator[Destination]:
+    """`job` holds whatever decides the content, as JSON values."""
+    name = options.destination
+    if name == "-":
+        yield Destination(sys.stdout.buffer, "standard output")
+        return
+    path, stream = expand(name), _is_stream(name)
+    with _writing(name):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("ab" if stream else "a+b")
+    try:
+        if stream:
+            yield Destination(file, name)
+            return
+        note = path.with_name(f".{path.name}.unfinished")
+        _lock(file, name)
+        if path.stat().st_size and note.exists():
+            _check_note(note, options, job)
+        with _writing(name):
+            done, size = _finished(file, options.n_best) if options.resume else (0, 0)
+            file.truncate(size)
+        with replacing(note) as written:
+            written.write(json.dumps({"version": NOTE_VERSION, "job": job}).encode())
+        yield Destination(file, name, done)
+        with _writing(name):
+            os.fsync(file.fileno())
+            note.unlink(missing_ok=True)
+    finally:
+        with suppress(OSError):  # closing repeats a write that has failed, and that has been reported
+            file.close()
+
+
+def _is_stream(name: str) -> bool:
+    """Whether this is a pipe, a device, or whatever one of the process's descriptors happens to be."""
+    path = expand(name)
+    return name in ("-", "/dev/stdout", "/dev/stderr") or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _identity(name: str, standard: Any) -> tuple[int, int] | None:
+    """What all the names of a regular file have in common."""
+    try:
+        status = os.fstat(standard.fileno()) if name == "-" else expand(name).stat()
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+def _lock(file: BinaryIO, name: str) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        raise ConfigError(f"another process is writing {name}. Give each job an -output of its own.") from error
+    except OSError:
+        pass  # some network file systems have no locks
+
+
+def _check_note(note: Path, options: TranslationOptions, job: dict[str, Any]) -> None:
+    name = options.destination
+    if not options.resume:
+        if not options.overwrite:
+            raise ConfigError(f"{name} is unfinished. Continue it with -resume, or start again with -overwrite.")
+        return
+    try:
+        stored = json.loads(read_bytes(note))
+        if stored["version"] > NOTE_VERSION:
+            raise DataError(f"{note} has format {stored['version']}, from a newer onthefly. Upgrade onthefly.")
+        changed = [key for key in {**stored["job"], **job} if stored["job"].get(key) != job.get(key)]
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{note} is damaged. Delete it to continue {name} without a check of the settings.") from error
+    if changed:
+        raise ConfigError(
+            f"{name} was begun with a different {', '.join(changed)}. Use the same, or -overwrite in place of -resume."
+        )
+
+
+def _finished(file: BinaryIO, n_best: int) -> tuple[int, int]:
+    """How many input lines have all their output lines in the file, and the size of those."""
+    done = size = position = 0
+    file.seek(0)
+    for number, line in enumerate(file, 1):
+        position += len(line)
+        if number % n_best == 0 and line.endswith(b"\n"):
+            done, size = done + 1, position
+    return done, size
+
+
+@contextmanager
+def _writing(label: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DataError(f"cannot write {label}: {error.strerror}. Check the folder and its free space.") from error
