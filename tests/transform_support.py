@@ -21,7 +21,7 @@ TAGS = ["<a>", "<b>"]
 class Bench:
     """One transform with its own symbols, in which `<a>` and `<b>` are reserved."""
 
-    def __init__(self, name, *, scheme=WORDS, vocabulary=None, has_target=True, mode="train", **options):
+    def __init__(self, name, *, scheme=WORDS, final=None, vocabulary=None, has_target=True, **options):
         kind = built_in()[name]
         options = kind.Options(**options)
         reserved = [*TAGS, *kind.reserves(options)]
@@ -31,7 +31,8 @@ class Bench:
             table = Vocabulary.build(dict.fromkeys(vocabulary, 1), reserved, multiple=8)
             vocabs = Pair(table, table)
         schemes = scheme if isinstance(scheme, Pair) else Pair(scheme, scheme)
-        context = Context(mode, self.symbols, Assets(), schemes, vocabs, has_target)
+        final = Pair(final, final) if final else schemes
+        context = Context("train", self.symbols, Assets(), schemes, vocabs, has_target, final_schemes=final)
         self.transform, self.counts = kind(options, context), context.counts
 
     def chunk(self, src, tgt=None, links=None, **fields):

@@ -10,7 +10,7 @@ from onthefly.options import Probability
 from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.tokens.random import Random, uniform
-from onthefly.tokens.scheme import SIDES, SideName
+from onthefly.tokens.scheme import SIDES, WORDS, Scheme, SideName
 from onthefly.tokens.symbols import Cache, SymbolMap, Symbols
 from onthefly.transforms.base import Context, Transform
 
@@ -88,16 +88,19 @@ class Pool:
 
     @staticmethod
     def of(context: Context, side: SideName) -> "Pool":
+        """Where the side still holds words but the vocabulary has pieces, those that can be words are drawn."""
         assert context.vocabs is not None
-        vocabulary = context.vocabs.of(side)
+        vocabulary, final = context.vocabs.of(side), context.final_schemes.of(side)
+        marks = final if context.schemes.of(side) == WORDS else WORDS
 
         def make() -> Pool:
-            tokens = [token for token in vocabulary.ordinary() if token not in context.symbols.reserved]
+            tokens = vocabulary.ordinary() if marks == WORDS else _as_words(vocabulary.ordinary(), marks)
+            tokens = [token for token in tokens if token not in context.symbols.reserved]
             if not tokens:
                 raise ConfigError(f"the {side} vocabulary has no tokens to draw noise from. Run build_vocab again.")
             return Pool(tokens, context.symbols)
 
-        return context.shared((Pool, id(vocabulary)), make)
+        return context.shared((Pool, id(vocabulary), marks), make)
 
     def draw(self, random: Random) -> Array:
         """One symbol for each key."""
@@ -108,6 +111,14 @@ class Pool:
         ranks = self._rank_of(than)
         steps = 1 + random.integers(len(self.ranks) - (ranks >= 0))
         return self._symbols.get()[(ranks + steps) % len(self.ranks)]
+
+
+def _as_words(pieces: list[str], scheme: Scheme) -> list[str]:
+    """The pieces that can stand alone, without their marks. In a vocabulary of characters that may have to be all."""
+    marks = [mark for mark in (scheme.starts, scheme.continues, scheme.continued) if mark]
+    pieces = [piece for piece in pieces if not any(mark in scheme.bare(piece) for mark in marks)]
+    whole = [piece for piece in pieces if scheme.starts_word(piece) and scheme.ends_word(piece)]
+    return list(dict.fromkeys(map(scheme.bare, whole or pieces)))
 
 
 @kernel

@@ -11,7 +11,7 @@ from onthefly.errors import ConfigError
 from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.tokens.random import Random
-from onthefly.transforms.base import Context, Joiner, Transform, When
+from onthefly.transforms.base import Context, Joiner, Transform
 from onthefly.transforms.choice import Share
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.words import equal_rows
@@ -89,7 +89,7 @@ class Merge(LineJoiner):
     """
 
     name = "merge"
-    when: ClassVar[When] = "train"
+    when = "train"  # type: ignore[assignment]
 
     class Options(Share):
         pass

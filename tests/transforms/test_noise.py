@@ -60,6 +60,15 @@ def test_switchout_draws_another_ordinary_token_evenly():
     assert_follows(src, {"p unknown": 1 / 2} | switched)
 
 
+@pytest.mark.parametrize(
+    ("final", "vocabulary"),
+    [(BPE, "x y z@@"), (SPACER, "▁ ▁x ▁y z ▁x▁y"), (SPACER, "▁ x y"), (JOINER, "x y z￭ ￭z")],
+)
+def test_before_a_tokenizer_only_whole_words_are_drawn(final, vocabulary):
+    src = Bench("insertion", final=final, vocabulary=vocabulary.split(), insertion_temperature=0)(["p q"] * 100).src
+    assert set(" ".join(src).split()) == set("pqxy")
+
+
 def test_drawn_tokens_survive_when_the_symbol_table_forgets(monkeypatch):
     bench = Bench("switchout", vocabulary="pxyz")
     before = bench(["p q r x"] * 100)
