@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onthefly.corpus.mapping import gather
 from onthefly.corpus.scan import CRLF, UNUSABLE
 from onthefly.corpus.shard import FLAG_SHIFT, Shard
 from onthefly.errors import DataError
@@ -43,19 +44,22 @@ class Column:
 
     def read(self, selection: Selection) -> tuple[Ragged, Array]:
         """The bytes of the rows, and their flags."""
-        rows, parts = selection.rows, [(self.shards[shard], places) for shard, places in selection.places.items()]
-        starts, lengths, flags = np.empty_like(rows), np.empty_like(rows), np.empty(len(rows), np.uint8)
-        for shard, places in parts:
-            room = len(shard.file.content) - shard.start
-            if not _locate(shard.marks(), shard.sides, self.side, room, rows, places, starts, lengths, flags):
+        try:
+            return self._read(selection)
+        finally:  # afterwards, so that a change at any moment is noticed, and explains whatever it made fail
+            for number in selection.places:
+                self.shards[number].check()
+
+    def _read(self, selection: Selection) -> tuple[Ragged, Array]:
+        rows = selection.rows
+        stretches, flags = np.empty((len(rows), 2), np.int64), np.empty(len(rows), np.uint8)
+        for number, places in selection.places.items():
+            shard = self.shards[number]
+            address, room = shard.file.address + shard.start, len(shard.file.content) - shard.start
+            if not _locate(shard.marks(), shard.sides, self.side, address, room, rows, places, stretches, flags):
                 raise DataError(f"the index of {shard.label} is damaged. Run `onthefly cache clean`.")
-        offsets = offsets_of(lengths)
-        values = np.empty(offsets[-1], np.uint8)
-        for shard, places in parts:
-            shard.check()  # before, because reading a file that was cut short raises SIGBUS
-            _copy(shard.file.content[shard.start :], starts, offsets, places, values)
-            shard.check()  # and after, because it may have been edited meanwhile
-        return Ragged(values, offsets), flags
+        offsets = offsets_of(stretches[:, 1])
+        return Ragged(gather(stretches, offsets), offsets), flags
 
 
 @kernel
@@ -63,28 +67,22 @@ def _locate(
     marks: Array,
     sides: int,
     side: int,
+    text: int,
     room: int,
     rows: Array,
     places: Array,
-    starts: Array,
-    lengths: Array,
+    stretches: Array,
     flags: Array,
 ) -> bool:
-    """Look up `rows` at `places`, into the last three arrays. False if a line is not within the text's `room` bytes."""
+    """Write the address and length of `rows[places]`, and their flags. False if any lies outside the text's room."""
+    for place in places:  # nothing here depends on what is loaded, so that many cache misses overlap
+        line = rows[place] * sides + side
+        stretches[place, 0], stretches[place, 1] = marks[line], marks[line + 1]
     sound = True
     for place in places:
-        line = rows[place] * sides + side
-        start, end, flag = marks[line] & _POSITION, marks[line + 1] & _POSITION, marks[line + 1] >> FLAG_SHIFT
+        start, end = stretches[place, 0] & _POSITION, stretches[place, 1] & _POSITION
+        flag = stretches[place, 1] >> FLAG_SHIFT
         length = 0 if flag & UNUSABLE else end - start - (2 if flag & CRLF else 1)
-        starts[place], lengths[place], flags[place] = start, length, flag & UNUSABLE
+        stretches[place, 0], stretches[place, 1], flags[place] = text + start, length, flag & UNUSABLE
         sound &= (length >= 0) & (start + length <= room)
     return sound
-
-
-@kernel
-def _copy(text: Array, starts: Array, offsets: Array, places: Array, out: Array) -> None:
-    """Fill the rows of (`out`, `offsets`) at `places` from `text`."""
-    for place in places:
-        source, target = text[starts[place] :], out[offsets[place] : offsets[place + 1]]
-        for i in range(len(target)):
-            target[i] = source[i]

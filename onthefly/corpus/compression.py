@@ -76,7 +76,7 @@ def peek(chunks: Chunks) -> tuple[bytes, Chunks]:
     head = b""
     for chunk in chunks:
         head += chunk
-        if len(head) >= 16 or head.endswith(b"\n"):
+        if len(head) >= 16 or b"\n" in head:
             break
     return head, chain([head], chunks)
 
@@ -118,8 +118,7 @@ def gathered(pieces: Chunks) -> Chunks:
                 yield b"".join(held)
                 held, size = [], 0
     except DataError:
-        if size >= 16:
-            yield b"".join(held)
+        yield b"".join(held)
         raise
     yield b"".join(held)
 

@@ -49,7 +49,7 @@ class Indexer:
         _check_counts({key: [source.label for source in found] for key, found in sources.items()})
         shards: dict[str, list[Shard]] = {key: [] for key in sources}
         wanted, count = self._files.max_lines, max(map(len, sources.values()), default=0)
-        with progress("Indexing shards", count, "shards", delay=1.0 if count > 1 else float("inf")) as advance:
+        with progress("Indexing shards", count, "shards") as advance:
             for place in range(count):
                 for key, found in sources.items():
                     index = self._records if key in ("path_tsv", "path_jsonl") else self._lines
@@ -58,7 +58,7 @@ class Indexer:
                 _check_sizes(latest, wanted)
                 if wanted is not None and (wanted := wanted - latest[0].size) == 0:
                     break
-                advance(count > 1)
+                advance(1)
         return shards
 
     def _lines(self, source: Source, wanted: int | None) -> Shard:

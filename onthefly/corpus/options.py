@@ -37,7 +37,7 @@ class ReadOptions(Options):
     """The folder for line indexes and unpacked files. By default `onthefly` in `$XDG_CACHE_HOME` or `~/.cache`."""
     bad_lines: BadLines = "error"
     """What a line with a bad encoding, field or alignment does: stop with an `error`, or `skip` it and count it."""
-    max_line_bytes: PositiveInt = 8 << 20
+    max_line_bytes: int = Field(default=8 << 20, gt=0, le=1 << 30)
     """A longer line is dropped and counted, without being held in memory."""
     max_unpacked_bytes: PositiveInt | None = None
     """The most that one compressed file may unpack to. By default 200 times its size, and at least 1 GiB."""

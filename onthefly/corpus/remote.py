@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from onthefly.corpus.cache import Cache
-from onthefly.corpus.compression import CHUNK_BYTES, Chunks, gathered
+from onthefly.corpus.compression import CHUNK_BYTES, Chunks, gathered, peek
 from onthefly.corpus.source import Source
 from onthefly.errors import DataError, import_extra
 
@@ -91,7 +91,10 @@ def _download(system: Any, path: str, url: str) -> Chunks:
         except Exception as error:
             raise _failure(url, error) from error
 
-    return gathered(pieces())
+    head, chunks = peek(gathered(pieces()))
+    if _is_http(url) and ".htm" not in url and head[:100].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise DataError(f"{_public(url)} is a web page. Give the address of the raw file, or end a folder's with /*")
+    return chunks
 
 
 def _failure(url: str, error: Exception) -> DataError:

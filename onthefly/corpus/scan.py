@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from onthefly.corpus.compression import Chunks
 from onthefly.errors import DataError
 from onthefly.tokens.kernel import Array, helper, kernel
+from onthefly.tokens.ragged import Ragged
 
 LF, CR = ord("\n"), ord("\r")
 BAD, LONG, CRLF = 1, 2, 4  # the flags of a line
@@ -38,7 +40,9 @@ def scan(chunks: Chunks, label: str, longest: int, most_lines: int | None) -> It
 
 
 def line_ends(text: bytes) -> Array:
-    return np.flatnonzero(np.frombuffer(text, np.uint8) == LF) + 1
+    """The position after each LF."""
+    ends = np.empty(len(text), np.int64)
+    return ends[: _find_ends(np.frombuffer(text, np.uint8), ends)]
 
 
 def _whole_lines(chunks: Chunks, label: str, longest: int) -> Iterator[tuple[bytes, int]]:
@@ -66,24 +70,21 @@ def _whole_lines(chunks: Chunks, label: str, longest: int) -> Iterator[tuple[byt
 
 
 def _examine(text: bytes, ends: Array, longest: int, first_is_long: bool) -> Block:
-    content = np.frombuffer(text, np.uint8)
-    flags = np.zeros(len(ends), np.uint8)
-    if b"\r" in text:
-        flags[content[ends - 2] == CR] = CRLF  # before an empty first line lies the last byte, an LF
-        text = text.replace(b"\r\n", b"\n")
-    if len(text) > longest:
-        flags[np.diff(ends, prepend=0) - 1 - (flags == CRLF) > longest] = LONG
+    content, flags = np.frombuffer(text, np.uint8), np.zeros(len(ends), np.uint8)
+    valid = _is_utf8(content)
+    if valid and len(text) <= longest and not first_is_long and b"\r" not in text:
+        return Block(text, ends, flags)
+    lines = Ragged(content, np.concatenate([[0], ends]))
+    flags[content[ends - 2] == CR] = CRLF  # before an empty first line lies the last byte, an LF
+    lengths = lines.lengths - 1 - (flags == CRLF)
+    if not valid:
+        flags[[not _decodes(line) for line in text.split(b"\n")[:-1]]] = BAD
+    flags[lengths > longest] = LONG
     if first_is_long:
         flags[0] = LONG
-    if _is_utf8(content) and not (flags == LONG).any():
-        return Block(text, ends, flags)
-    lines = text.split(b"\n")
-    for number in range(len(ends)):
-        if flags[number] != LONG and not _decodes(lines[number]):
-            flags[number] = BAD
-    for number in np.flatnonzero(flags & UNUSABLE):
-        lines[number] = b""
-    return Block(b"\n".join(lines), ends, flags)
+    kept = lines.slices(lines.offsets[:-1], np.where(flags & UNUSABLE, 0, lengths) + 1)
+    kept.values[kept.offsets[1:] - 1] = LF
+    return Block(kept.values.tobytes(), ends, flags)
 
 
 def _decodes(line: bytes) -> bool:
@@ -92,6 +93,24 @@ def _decodes(line: bytes) -> bool:
     except UnicodeDecodeError:
         return False
     return True
+
+
+@kernel
+def _find_ends(text: Array, out: Array) -> int:
+    """Write the position after each LF, and return their number. The inner loop runs on vector registers."""
+    found, whole = 0, len(text) // 64 * 64
+    for start in range(0, whole, 64):
+        part, mask = text[start:], np.uint64(0)
+        for i in range(64):
+            mask |= np.uint64(part[i] == LF) << np.uint64(i)
+        while mask:
+            out[found] = start + np.int64(trailing_zeros(mask)) + 1
+            found += 1
+            mask &= mask - np.uint64(1)
+    for at in range(whole, len(text)):
+        out[found] = at + 1  # overwritten unless this is an LF
+        found += text[at] == LF
+    return found
 
 
 @helper
