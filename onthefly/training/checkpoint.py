@@ -1,25 +1,25 @@
 """The checkpoint file. Reading one runs no code, neither from a pickle nor from a transform that it names."""
 
+import math
 import os
 import pickle
 import zipfile
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from onthefly.config.load import stored_config
+from onthefly.config.schema import Config
 from onthefly.errors import DataError
 from onthefly.files import expand, replacing
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.training.model.transformer import Transformer
 from onthefly.transforms.assets import Assets
-
-if TYPE_CHECKING:
-    from onthefly.config.schema import Config
 
 FORMAT, VERSION = "onthefly", 1
 
@@ -28,7 +28,7 @@ class DamagedCheckpoint(DataError):
     """The file is empty, cut short or altered."""
 
 
-def build_model(config: "Config", vocabs: Pair[Vocabulary]) -> Transformer:
+def build_model(config: Config, vocabs: Pair[Vocabulary]) -> Transformer:
     return Transformer(config, None if config.model_task == "lm" else len(vocabs.src), len(vocabs.tgt))
 
 
@@ -48,9 +48,7 @@ class Checkpoint:
     """The rest of what an exact resume needs. Without the last three fields, training starts from the weights."""
 
     @cached_property
-    def config(self) -> "Config":
-        from onthefly.config.load import stored_config
-
+    def config(self) -> Config:
         return stored_config(self.settings)
 
     def model(self, device: torch.device | str = "cpu") -> Transformer:
@@ -99,6 +97,15 @@ class Checkpoint:
             return Checkpoint(stored["model"], stored["config"], Pair(src, tgt), assets, stored["step"], *resumption)
         except (KeyError, TypeError, AttributeError) as error:
             raise DamagedCheckpoint(f"{path} is incomplete ({error!r}). Use another checkpoint.") from error
+
+
+def run_started(path: str | os.PathLike[str]) -> float:
+    """When the run that wrote a checkpoint began, found without reading its tensors. Infinite if it is unreadable."""
+    try:
+        trainer = torch.load(path, map_location="cpu", weights_only=True, mmap=True)["trainer"]
+        return float(trainer["lineage"]["started"]) if trainer else 0.0
+    except Exception:  # it sorts first, and reading it in full will say what is wrong
+        return math.inf
 
 
 def _load(path: str | os.PathLike[str]) -> object:

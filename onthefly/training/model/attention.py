@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from onthefly.config.training import ROTARY, ModelOptions
 from onthefly.training.model.dropout import Dropout
+from onthefly.training.model.linear import Linear
 from onthefly.training.model.positions import distances, rotate
 
 
@@ -38,7 +39,7 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = options.heads
         self.head_width = options.width // options.heads
-        self.output = nn.Linear(options.width, options.width, bias=options.add_qkvbias)
+        self.output = Linear(options.width, options.width, bias=options.add_qkvbias)
         self.dropout = Dropout()
 
     def split(self, x: Tensor) -> tuple[Tensor, ...]:
@@ -65,7 +66,7 @@ class Attention(nn.Module):
 class SelfAttention(Attention):
     def __init__(self, options: ModelOptions) -> None:
         super().__init__(options)
-        self.query_key_value = nn.Linear(options.width, 3 * options.width, bias=options.add_qkvbias)
+        self.query_key_value = Linear(options.width, 3 * options.width, bias=options.add_qkvbias)
         self.rotary = options.max_relative_positions == ROTARY
         self.reach = max(options.max_relative_positions, 0)
         self.relative = nn.Embedding(2 * self.reach + 1, self.head_width) if self.reach else None
@@ -90,8 +91,8 @@ class SelfAttention(Attention):
 class CrossAttention(Attention):
     def __init__(self, options: ModelOptions) -> None:
         super().__init__(options)
-        self.query = nn.Linear(options.width, options.width, bias=options.add_qkvbias)
-        self.key_value = nn.Linear(options.width, 2 * options.width, bias=options.add_qkvbias)
+        self.query = Linear(options.width, options.width, bias=options.add_qkvbias)
+        self.key_value = Linear(options.width, 2 * options.width, bias=options.add_qkvbias)
 
     def forward(
         self, x: Tensor, memory: Tensor, bias: Tensor, cache: KeysAndValues | None = None, weigh: bool = False

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from onthefly.config.training import ModelOptions
 from onthefly.training.model.attention import CrossAttention, KeysAndValues, SelfAttention
 from onthefly.training.model.dropout import Dropout
+from onthefly.training.model.linear import Linear
 
 ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "gated-gelu": nn.GELU}
 GATED = ("silu", "gated-gelu")
@@ -20,11 +21,11 @@ class FeedForward(nn.Module):
     def __init__(self, options: ModelOptions) -> None:
         super().__init__()
         width, inner, bias = options.width, options.transformer_ff, options.add_ffnbias
-        self.expand = nn.Linear(width, inner, bias=bias)
+        self.expand = Linear(width, inner, bias=bias)
         self.activation = ACTIVATIONS[options.pos_ffn_activation_fn]()
-        self.linear = nn.Linear(width, inner, bias=bias) if options.pos_ffn_activation_fn in GATED else None
+        self.linear = Linear(width, inner, bias=bias) if options.pos_ffn_activation_fn in GATED else None
         self.dropout = Dropout()
-        self.contract = nn.Linear(inner, width, bias=bias)
+        self.contract = Linear(inner, width, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
         inner = self.activation(self.expand(x))

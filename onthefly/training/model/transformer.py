@@ -9,6 +9,7 @@ from onthefly.config.training import ALIBI, ModelOptions
 from onthefly.training.model.attention import Attention, hide
 from onthefly.training.model.dropout import Dropout
 from onthefly.training.model.layers import Layer, LayerCache, make_norm
+from onthefly.training.model.linear import Linear
 from onthefly.training.model.positions import alibi, distances, sinusoids
 
 
@@ -115,7 +116,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.encoder = None if src_size is None else Stack(options, src_size, options.encoder_layers, crosses=False)
         self.decoder = Stack(options, tgt_size, options.decoder_layers, crosses=src_size is not None)
-        self.generator = nn.Linear(options.width, tgt_size)
+        self.generator = Linear(options.width, tgt_size)
         if options.share_embeddings and self.encoder is not None:
             self.encoder.embeddings.weight = self.decoder.embeddings.weight
         if options.share_decoder_embeddings:

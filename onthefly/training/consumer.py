@@ -1,0 +1,97 @@
+"""One consumer, from joining the other ranks to the end of training."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import yaml
+
+from onthefly.config.schema import Config
+from onthefly.config.training import LossOptions, ModelOptions, OptimizerOptions
+from onthefly.errors import DataError
+from onthefly.files import expand, replacing
+from onthefly.runtime.machine import MachineLoader
+from onthefly.stream.plan import Plan
+from onthefly.training.launch import Place
+from onthefly.training.origin import Origin
+from onthefly.training.ranks import Ranks, noticing_lost_ranks
+from onthefly.training.reporting import Journal
+from onthefly.training.store import Store
+from onthefly.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+SHARED_KEYS = (
+    *ModelOptions.model_fields,
+    *OptimizerOptions.model_fields,
+    *LossOptions.model_fields,
+    *("train_steps", "valid_steps", "valid_metrics", "save_checkpoint_steps", "report_every", "reset_optim"),
+    *("early_stopping", "early_stopping_criteria", "model_dtype", "loss_scale", "accum_count", "accum_steps"),
+    *("freeze_encoder", "freeze_decoder", "freeze_word_vecs_enc", "freeze_word_vecs_dec"),
+)
+"""Ranks that differ in one of these would drift apart or wait for each other for ever."""
+
+
+def consume(config: Config, place: Place) -> None:
+    with ExitStack() as stack:
+        stack.enter_context(_logging(config, place.rank))
+        stack.enter_context(noticing_lost_ranks())
+        ranks, store = Ranks(config, place), Store(config.save_model)
+        metrics = stack.enter_context(store.claim()) if place.rank == 0 else None
+        ranks.gather(None)  # a predecessor may write checkpoints until rank 0 has the lock
+        origin = Origin.find(config)
+        seed = ranks.gather(origin.seed())[0] if config.seed < 0 else config.seed
+        keys = {"seed": seed, "world_size": place.world_size, "output": "torch"}
+        plan = origin.open_plan(origin.config.model_copy(update=keys))
+        ranks.require_same(_facts(plan, origin))
+        loader = stack.enter_context(MachineLoader(plan, place.rank, place.world_size, ranks.gather))
+        trainer = Trainer(plan, origin, ranks, loader, stack.enter_context(closing(Journal(plan.config, metrics))))
+        del origin  # with it go the checkpoint's copies of the weights
+        if place.rank == 0:
+            _announce(trainer, store)
+        ranks.start_running()
+        trainer.run()
+    ranks.close()
+
+
+def _facts(plan: Plan, origin: Origin) -> dict[str, Any]:
+    checkpoint = {"the checkpoint": origin.checkpoint.step if origin.checkpoint else None}
+    return plan.fingerprint() | checkpoint | {key: getattr(plan.config, key) for key in SHARED_KEYS}
+
+
+def _announce(trainer: Trainer, store: Store) -> None:
+    config, parameters = trainer.config, list(trainer.learner.model.parameters())
+    with replacing(store.file("config.yaml")) as file:
+        file.write(yaml.safe_dump(config.to_dict(), allow_unicode=True, sort_keys=False).encode())
+    log.info(
+        "Training %s of %s parameters on %d × %s in %s, with seed %d",
+        f"{sum(parameter.numel() for parameter in parameters if parameter.requires_grad):,}",
+        f"{sum(parameter.numel() for parameter in parameters):,}",
+        config.world_size,
+        trainer.ranks.device.type,
+        config.model_dtype,
+        config.seed,
+    )
+
+
+@contextmanager
+def _logging(config: Config, rank: int) -> Iterator[None]:
+    """Rank 0 speaks for all."""
+    logger = logging.getLogger("onthefly")
+    with ExitStack() as stack:
+        if rank:
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        elif config.log_file:
+            try:
+                expand(config.log_file).parent.mkdir(parents=True, exist_ok=True)
+                handler = stack.enter_context(closing(logging.FileHandler(expand(config.log_file), encoding="utf-8")))
+            except OSError as error:
+                raise DataError(
+                    f"cannot write {config.log_file}: {error.strerror}. Choose another log_file."
+                ) from error
+            handler.setFormatter(logging.Formatter("[%(asctime)s %(levelname)s] %(message)s"))
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        yield

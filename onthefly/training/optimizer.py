@@ -1,0 +1,114 @@
+"""From gradients to new weights: schedules, clipping, loss scaling and the moving average."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from onthefly.config.training import OptimizerOptions, TrainingOptions
+
+ADAMS = ("adam", "fusedadam", "sparseadam")
+
+
+def optimizer_kind(options: OptimizerOptions) -> str:
+    return "adam" if options.optim in ADAMS else options.optim
+
+
+def decay_method(options: OptimizerOptions) -> str:
+    """A small `learning_rate` alone is meant as the rate itself, as it is in OpenNMT-py, and not as Noam's factor."""
+    is_factor = options.learning_rate is None or options.learning_rate >= 0.1
+    return options.decay_method or ("noam" if options.optim in ADAMS and is_factor else "none")
+
+
+def _default_rate(options: OptimizerOptions) -> float:
+    if options.optim == "adafactor":
+        return 0.01 if decay_method(options) in ("none", "linear") else 1.0
+    if options.optim in ADAMS:
+        return {"rsqrt": 0.03, "linear": 0.0005, "none": 0.0002}.get(decay_method(options), 1.0)
+    return 1.0
+
+
+def learning_rate(options: TrainingOptions, step: int) -> float:
+    """The rate of update `step`, from 1."""
+    rate = _default_rate(options) if options.learning_rate is None else options.learning_rate
+    method, warmup = decay_method(options), max(options.warmup_steps, 1)
+    if method in ("noam", "noamwd"):
+        rate *= options.width**-0.5 * min(step**-0.5, step * warmup**-1.5)
+    if method in ("none", "noamwd") and step >= options.start_decay_steps:
+        rate *= options.learning_rate_decay ** ((step - options.start_decay_steps) // options.decay_steps + 1)
+    if method == "rsqrt":
+        rate *= max(step, warmup) ** -0.5
+    if method == "linear":
+        rate *= min(step / warmup, (options.train_steps + 1 - step) / max(options.train_steps + 1 - warmup, 1))
+    return rate
+
+
+def _torch_optimizer(parameters: list[nn.Parameter], options: OptimizerOptions) -> torch.optim.Optimizer:
+    match optimizer_kind(options):
+        case "adam":
+            return torch.optim.Adam(parameters, betas=(options.adam_beta1, options.adam_beta2), fused=True)
+        case "adagrad":
+            return torch.optim.Adagrad(parameters, initial_accumulator_value=options.adagrad_accumulator_init)
+        case "adadelta":
+            return torch.optim.Adadelta(parameters)
+        case "adafactor":
+            return torch.optim.Adafactor(parameters)
+    return torch.optim.SGD(parameters)
+
+
+class Optimizer:
+    """It holds frozen parameters too, so that its state still fits when a later run freezes others."""
+
+    def __init__(self, model: nn.Module, options: TrainingOptions) -> None:
+        self.options, self.parameters = options, list(model.parameters())
+        self.inner = _torch_optimizer(self.parameters, options)
+        device, scaled = self.parameters[0].device.type, options.model_dtype == "fp16"
+        self.scaler = torch.amp.GradScaler(device, init_scale=options.loss_scale or 2.0**16, enabled=scaled)
+
+    def backward(self, loss: Tensor) -> None:
+        self.scaler.scale(loss).backward()
+
+    def step(self, step: int) -> None:
+        self.inner.param_groups[0]["lr"] = learning_rate(self.options, step)
+        if self.options.max_grad_norm:
+            self.scaler.unscale_(self.inner)
+            nn.utils.clip_grad_norm_(self.parameters, self.options.max_grad_norm)
+        self.scaler.step(self.inner)
+        self.scaler.update(self.options.loss_scale or None)
+        self.inner.zero_grad()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"moments": self.inner.state_dict()["state"], "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.inner.load_state_dict(self.inner.state_dict() | {"state": state["moments"]})
+        if state["scaler"] and not self.options.loss_scale:
+            self.scaler.load_state_dict(state["scaler"])
+
+
+class MovingAverage:
+    """A second set of weights that trails the model's. It starts as a copy."""
+
+    def __init__(self, model: nn.Module, options: TrainingOptions) -> None:
+        self.options, self.parameters = options, list(model.parameters())
+        self.weights = [parameter.detach().clone() for parameter in self.parameters] if options.average_decay else []
+
+    @torch.no_grad()
+    def follow(self, step: int) -> None:
+        if self.weights and step % self.options.average_every == 0:
+            torch._foreach_lerp_(self.weights, list(self.parameters), max(self.options.average_decay, 9 / (step + 10)))
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Lend the average to the model."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        for number, weight in enumerate(self.weights):
+            self.parameters[number].data, self.weights[number] = weight, self.parameters[number].data

@@ -1,0 +1,152 @@
+"""What a run tells its user: log lines, a JSON Lines file and TensorBoard."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, TextIO
+
+import torch
+
+from onthefly.config.training import RunOptions
+from onthefly.errors import DataError, OnTheFlyError, import_extra
+from onthefly.files import expand
+from onthefly.training.inputs import Inputs
+from onthefly.training.loss import Scores
+from onthefly.training.ranks import Ranks
+
+log = logging.getLogger(__name__)
+VERSION = 1
+NOTABLE_WAIT = 0.05
+
+
+def perplexity(loss: float) -> float:
+    return math.exp(min(loss, 100))
+
+
+class Tally:
+    """Sums since the last log line. Those on the device stay there until they are asked for."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks = ranks
+        self.first_bad = torch.full((2,), -1, device=ranks.device)  # the update and the batch
+        self._clear()
+
+    def _clear(self) -> None:
+        self.scores = torch.zeros(len(Scores._fields), dtype=torch.float64, device=self.ranks.device)
+        self.src_tokens = self.tgt_tokens = self.cells = self.batches = 0
+        self.waited = self.seconds = 0.0
+
+    def add(self, inputs: Inputs, scores: Scores, step: int) -> None:
+        self.scores += torch.stack(scores).detach()
+        newly_bad = ~scores.loss.isfinite() & (self.first_bad[0] < 0)
+        self.first_bad[0].masked_fill_(newly_bad, step)
+        self.first_bad[1].masked_fill_(newly_bad, inputs.index)
+        self.batches += 1
+        if inputs.tgt_tokens:
+            self.src_tokens += inputs.src_tokens
+            self.tgt_tokens += inputs.tgt_tokens
+            self.cells += inputs.labels.numel() + (inputs.src.ids.numel() if inputs.src else 0)
+
+    def require_finite(self) -> None:
+        if bad := [found for found in self.ranks.gather(self.first_bad.tolist()) if found[0] >= 0]:
+            step, index = min(bad)
+            raise OnTheFlyError(
+                f"the loss is not finite at batch {index} of update {step}, and no checkpoint was written since. "
+                f"See the batch with debug_transforms -step {step}. If it is sound, lower learning_rate, "
+                "raise warmup_steps, or use bf16 in place of fp16."
+            )
+
+    def take(self) -> dict[str, float]:
+        """The figures of all ranks. The wait is that of the rank that waited longest."""
+        rows = self.ranks.gather([*self.scores.tolist(), self.src_tokens, self.tgt_tokens, self.cells, self.waited])
+        loss, surprise, correct, src_tokens, tgt_tokens, cells, _ = map(sum, zip(*rows, strict=True))
+        figures = {
+            "loss": loss / tgt_tokens,
+            "ppl": perplexity(surprise / tgt_tokens),
+            "accuracy": 100 * correct / tgt_tokens,
+            "src_tokens_per_second": src_tokens / self.seconds,
+            "tgt_tokens_per_second": tgt_tokens / self.seconds,
+            "padding": 1 - (src_tokens + tgt_tokens) / cells,
+            "wait": min(max(row[-1] for row in rows) / self.seconds, 1),
+        }
+        self._clear()
+        return figures
+
+
+class Journal:
+    """Every rank has one, but only that of rank 0 has a `metrics` file and writes."""
+
+    def __init__(self, options: RunOptions, metrics: TextIO | None) -> None:
+        self.options, self.metrics = options, metrics
+        self.began = time.monotonic()
+        self.board: Any = None
+        self.drops_told: dict[tuple[str, str], int] = {}
+
+    def start(self, step: int) -> None:
+        if self.metrics and self.options.tensorboard:
+            writer = import_extra("torch.utils.tensorboard", "tensorboard", "tensorboard: true").SummaryWriter
+            folder = expand(self.options.tensorboard_log_dir) / "_".join(
+                expand(self.options.save_model).parts[-2:]
+            ).strip("/")
+            self.board = writer(str(folder), purge_step=step + 1)
+        self._record("start", step, {})
+
+    def training(self, step: int, figures: dict[str, float], stats: dict[str, Any], slowest_stage: str | None) -> None:
+        epochs = {name: corpus["epoch"] for name, corpus in stats["corpora"].items()}
+        dropped = {name: corpus["dropped"] for name, corpus in stats["corpora"].items()}
+        log.info(
+            "Update %d%s | loss %.3f | ppl %.2f | accuracy %.1f%% | lr %.2e | %s/%s tokens/s | padding %.1f%% "
+            "| data wait %.1f%% | epoch %s",
+            step,
+            f"/{self.options.train_steps}" if self.options.train_steps else "",
+            *(figures[key] for key in ("loss", "ppl", "accuracy", "learning_rate")),
+            *(f"{figures[f'{side}_tokens_per_second']:.0f}" for side in ("src", "tgt")),
+            *(100 * figures[key] for key in ("padding", "wait")),
+            ", ".join(f"{name} {epoch:.2f}" for name, epoch in epochs.items()),
+        )
+        if slowest_stage:
+            log.info("Training waits for data. The slowest stage is %s. More num_workers may help", slowest_stage)
+        self._tell_drops(dropped)
+        self._record("train", step, figures | {"epoch": epochs, "dropped": dropped})
+
+    def validation(self, step: int, results: Mapping[str, dict[str, float]], overall: dict[str, float]) -> None:
+        lines = [(f'"{name}"', scores) for name, scores in results.items()]
+        for title, scores in lines + ([("weighted", overall)] if overall and len(lines) > 1 else []):
+            shown = (f"{key} {score:.2f}{'%' if key == 'accuracy' else ''}" for key, score in scores.items())
+            log.info("Validation at update %d, %s | %s", step, title, " | ".join(shown))
+        self._record("valid", step, overall | {"sets": results})
+
+    def close(self) -> None:
+        if self.board:
+            self.board.close()
+
+    def _tell_drops(self, dropped: dict[str, dict[str, int]]) -> None:
+        """Each count is told when it has doubled, which keeps a steady trickle from filling the log."""
+        for name, reasons in dropped.items():
+            grown = {why: count for why, count in reasons.items() if count > 2 * self.drops_told.get((name, why), 0)}
+            if grown:
+                self.drops_told |= {(name, why): count for why, count in grown.items()}
+                log.info(
+                    'Dropped from "%s" so far: %s', name, ", ".join(f"{n:,} ({why})" for why, n in reasons.items())
+                )
+
+    def _record(self, kind: str, step: int, values: dict[str, Any]) -> None:
+        if self.metrics is None:
+            return
+        head = {"version": VERSION, "kind": kind, "step": step, "seconds": round(time.monotonic() - self.began, 3)}
+        try:
+            self.metrics.write(json.dumps(head | values, ensure_ascii=False) + "\n")
+        except OSError as error:
+            raise DataError(f"cannot write {self.metrics.name}: {error.strerror}. Check the free space.") from error
+        for tag, value in _scalars(kind, values) if self.board else ():
+            self.board.add_scalar(tag, value, step)
+
+
+def _scalars(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _scalars(f"{prefix}/{key}", value)
+        else:
+            yield f"{prefix}/{key}", value

@@ -1,0 +1,34 @@
+"""The signals that ask a run to save and stop."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+ECHO_SECONDS = 1.0
+"""One Ctrl-C can arrive twice: from the terminal, and from a launcher that passes it on."""
+
+
+@contextmanager
+def on_stop_signal(react: Callable[[int], object]) -> Iterator[None]:
+    """Call `react` with the signal's number. A second Ctrl-C interrupts as usual."""
+    first_interrupt: float | None = None
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        nonlocal first_interrupt
+        if number == signal.SIGINT:
+            first_interrupt = first_interrupt or time.monotonic()
+            if time.monotonic() - first_interrupt > ECHO_SECONDS:
+                raise KeyboardInterrupt
+        react(number)
+
+    handled = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, handle) for number in handled}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

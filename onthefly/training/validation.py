@@ -1,0 +1,129 @@
+"""Scores on the validation sets. Ranks take uneven shares and exchange their results once, at the end."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from onthefly.config.chains import listed
+from onthefly.errors import DataError
+from onthefly.files import expand, replacing
+from onthefly.loader import Loader
+from onthefly.stream.codec import Codec
+from onthefly.stream.plan import Plan
+from onthefly.training.decoding.translator import Translator
+from onthefly.training.inputs import Inputs, Uploader
+from onthefly.training.loss import Objective
+from onthefly.training.ranks import Ranks
+from onthefly.training.reporting import perplexity
+
+log = logging.getLogger(__name__)
+Results = dict[str, dict[str, float]]
+"""By validation set: `loss`, `ppl`, `accuracy` and the scores of translations."""
+LINES_AT_ONCE = 512
+
+
+@dataclass
+class Share:
+    """What one rank found."""
+
+    sums: dict[str, list[float]] = field(default_factory=dict)  # surprise, correct, tokens
+    translations: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Validation:
+    def __init__(self, plan: Plan, objective: Objective, ranks: Ranks, upload: Uploader) -> None:
+        self.plan, self.objective, self.ranks, self.upload = plan, objective, ranks, upload
+        self.config = config = plan.config
+        self.names = config.names("valid")
+        wanted = dict.fromkeys([*config.valid_metrics, *config.early_stopping_criteria])
+        self.metrics = [name for name in wanted if name not in ("ppl", "accuracy")]
+        self.loader = Loader(plan, rank=ranks.rank, world_size=ranks.world_size, split="valid")
+        self.texts = {name: self._text(name) for name in self.names if self.metrics}
+        trusted = [transform for name in self.names for transform, _, _ in listed(config, name)]
+        self.codecs = {name: Codec(config, plan.vocabs, plan.assets, name, trusted) for name in self.texts}
+
+    def run(self, step: int, interrupted: Callable[[], bool]) -> Results | None:
+        """None if any rank was interrupted."""
+        self.objective.eval()
+        with torch.no_grad():
+            share = Share(self._sums(interrupted), {name: self._translate(name, interrupted) for name in self.texts})
+        self.objective.train()
+        shares = [share for share in self.ranks.gather(None if interrupted() else share) if share is not None]
+        if len(shares) < self.ranks.world_size:
+            return None
+        return {name: self._results(name, shares, step) for name in self.names}
+
+    def basis(self, stage: int) -> dict[str, Any]:
+        weights = self.config.valid_weights(stage)
+        sets = {
+            name: [weight / sum(weights.values()), self.plan.corpora[name].digest]
+            for name, weight in weights.items()
+            if weight
+        }
+        return {"sets": sets, "criteria": list(self.config.early_stopping_criteria)}
+
+    def overall(self, results: Results, stage: int) -> dict[str, float]:
+        """The weighted means, with that of the losses for perplexity. Empty if no set has a weight."""
+        weights = {name: weight for name, weight in self.config.valid_weights(stage).items() if weight}
+        if not weights:
+            return {}
+        means = {
+            key: sum(weight * results[name][key] for name, weight in weights.items()) / sum(weights.values())
+            for key in results[self.names[0]]
+        }
+        return means | {"ppl": perplexity(means["loss"])}
+
+    def _sums(self, interrupted: Callable[[], bool]) -> dict[str, list[float]]:
+        names = self.loader.corpus_names
+        sums = torch.zeros(len(names), 3, dtype=torch.float64, device=self.ranks.device)
+        for batch in self.loader:
+            if interrupted():
+                break
+            inputs = self.upload(Inputs.of(batch))
+            scores = self.objective(inputs)
+            sums[int(batch.corpus[0])] += torch.stack([scores.surprise, scores.correct, inputs.scored.sum().float()])
+        return dict(zip(names, sums.tolist(), strict=True))
+
+    def _text(self, name: str) -> tuple[list[str], list[str]]:
+        """The raw sources and references, in the direction that the model translates."""
+        corpus = self.plan.corpora[name]
+        lines = corpus.read(np.arange(corpus.size))
+        sides = [side.strings() for side in (lines.src, lines.src if lines.tgt is None else lines.tgt)]
+        swaps = self.config.is_reversed(name) + sum(step == "reverse" for step, _, _ in listed(self.config, name))
+        pairs = [pair for pair in zip(*sides[:: -1 if swaps % 2 else 1], strict=True) if all(map(str.strip, pair))]
+        return [source for source, _ in pairs], [reference for _, reference in pairs]
+
+    def _translate(self, name: str, interrupted: Callable[[], bool]) -> list[str]:
+        translator = Translator.from_parts(self.objective.model, self.codecs[name], self.plan.vocabs)
+        sources = self.texts[name][0][self.ranks.rank :: self.ranks.world_size]
+        translations: list[str] = []
+        while len(translations) < len(sources) and not interrupted():
+            translations += translator.translate(sources[len(translations) :][:LINES_AT_ONCE], beam_size=1)
+        return translations
+
+    def _results(self, name: str, shares: list[Share], step: int) -> dict[str, float]:
+        surprise, correct, tokens = np.sum([share.sums[name] for share in shares], axis=0).tolist()
+        if not tokens:
+            raise DataError(f'validation set "{name}": every example was dropped. Check its filters and its files.')
+        loss = surprise / tokens
+        results = {"loss": loss, "ppl": perplexity(loss), "accuracy": 100 * correct / tokens}
+        if not self.metrics:
+            return results
+        translations = [""] * len(self.texts[name][1])
+        for rank, share in enumerate(shares):
+            translations[rank :: len(shares)] = share.translations[name]
+        if self.config.dump_preds and self.ranks.rank == 0:
+            with replacing(expand(self.config.dump_preds) / f"{name.replace('/', '_')}_step_{step}.txt") as file:
+                file.write("".join(f"{line}\n" for line in translations).encode())
+        return results | {metric: _score(metric, translations, self.texts[name][1]) for metric in self.metrics}
+
+
+def _score(metric: str, translations: list[str], references: list[str]) -> float:
+    from sacrebleu.metrics import BLEU, CHRF, TER
+
+    scorer = BLEU(force=True) if metric == "BLEU" else CHRF() if metric == "chrF" else TER()
+    return scorer.corpus_score(translations, [references]).score

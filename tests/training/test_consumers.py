@@ -1,0 +1,104 @@
+"""Several consumers, in real processes."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+SMOOTH = {"optim": "sgd", "valid_steps": 6}  # Adam would blow rounding up where a gradient is nearly zero
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def assert_gone(processes):
+    _, alive = psutil.wait_procs(processes, timeout=0)
+    for process in alive:
+        try:
+            if process.status() != psutil.STATUS_ZOMBIE:
+                process.wait(10)
+        except psutil.TimeoutExpired:
+            assert process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            continue
+
+
+@pytest.mark.parametrize("consumers", [1, 2, 3])
+def test_a_restart_halfway_gives_bit_identical_weights(job, consumers):
+    job.keys |= {"world_size": consumers, "train_steps": 20, "save_checkpoint_steps": 10, "accum_count": 2}
+    job.finish(job.start("straight"))
+    job.finish(job.start("resumed", train_from=job.path("straight", 10), num_workers=1))
+    job.assert_identical(job.load("resumed", 20), job.load("straight", 20))
+
+
+def test_four_ranks_resume_on_two_or_one_with_more_accumulation(job):
+    job.keys |= SMOOTH
+    job.finish(job.start("four", world_size=4, save_checkpoint_steps=3))
+    job.finish(job.start("two", world_size=2, accum_count=2, train_from=job.path("four", 3)))
+    job.train("one", accum_count=4, train_from=job.path("four", 3))
+    job.train("alone", accum_count=4)
+    for name in ("two", "one", "alone"):
+        torch.testing.assert_close(job.load(name)["model"], job.load("four")["model"])
+        # Three validation batches on four ranks: each example counts once, and a rank may have none.
+        assert job.metrics(name, "valid")[0]["ppl"] == pytest.approx(job.metrics("four", "valid")[0]["ppl"], rel=1e-5)
+
+
+def test_two_machines_by_gpu_ranks_finish_uneven_data_with_fillers(job):
+    job.keys |= SMOOTH | {"data": {"toy": job.corpus("few", 35)}, "batch_size": 5, "epochs": 1}
+    keys = {"world_size": 2, "device": "cpu", "master_ip": "127.0.0.1", "master_port": free_port()}
+    job.finish(*(job.start("run", gpu_ranks=[rank], **keys) for rank in (1, 0)))
+    torch.testing.assert_close(job.load("run", 4)["model"], job.train("alone", accum_count=2)["model"])
+
+
+def test_ranks_that_differ_are_caught_at_the_start(job):
+    keys = {"world_size": 2, "device": "cpu", "master_port": free_port()}
+    other = {"data": {"toy": job.corpus("other", 300)}, "label_smoothing": 0}
+    log = job.finish(
+        job.start("run", gpu_ranks=[0], **keys), job.start("run", gpu_ranks=[1], **keys, **other), status=2
+    )
+    assert "ranks 0 and 1 differ" in log and "toy" in log and "label_smoothing" in log and "Traceback" not in log
+
+
+def test_two_torchrun_nodes_survive_the_death_of_a_rank(job):
+    job.keys |= SMOOTH | {"train_steps": 60, "save_checkpoint_steps": 5, "resume": "auto"}
+    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1", "--max-restarts=3"]
+    torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}", "--local-addr=127.0.0.1"]
+    nodes = [job.start("run", torchrun) for _ in range(2)]
+    job.wait_for(nodes[0], lambda: job.steps("run"))
+    nodes[1].children()[0].kill()
+    job.finish(*nodes)
+    assert len(job.metrics("run", "start")) > 1
+    torch.testing.assert_close(
+        job.load("run", 60)["model"], job.train("alone", accum_count=2)["model"], rtol=0, atol=1e-3
+    )
+
+
+def test_ctrl_c_makes_all_ranks_save_and_stop(job):
+    parent = job.start("run", world_size=2, num_workers=1, train_steps=0)
+    job.wait_for(parent, lambda: job.metrics("run", "train"))
+    family = parent.children(recursive=True)
+    os.killpg(parent.pid, signal.SIGINT)
+    assert "Traceback" not in job.finish(parent)
+    assert job.steps("run") == [job.metrics("run", "train")[-1]["step"]]
+    assert_gone(family)
+
+
+def test_a_transforms_exception_ends_every_rank_and_names_its_cause(job):
+    code = ["def fail(example, rng):", "    raise KeyError('no such word')"]
+    parent = job.start("run", world_size=2, num_workers=1, transforms=[job.write("mine.py", code) + ":fail"])
+    log = job.finish(parent, status=2)
+    assert "no such word" in log and "toy" in log and "another rank" not in log
+
+
+def test_the_short_chaos_run_ends_with_the_unbroken_weights():
+    script = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
+    result = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0 and "bit-identical" in result.stdout, result.stdout + result.stderr

@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from onthefly.training.learner import Learner
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+STILL = {"dropout": 0, "attention_dropout": 0, "optim": "sgd", "valid_steps": 6}
+
+
+@pytest.mark.parametrize(
+    ("keys", "tolerance"),
+    [
+        ({}, 1e-3),
+        ({"pack": 16, "max_relative_positions": -1}, 1e-3),
+        ({"model_task": "lm"}, 1e-3),
+        ({"model_dtype": "bf16"}, 5e-2),
+        ({"model_dtype": "fp16", "loss_scale": 128}, 5e-2),
+        ({"torch_compile": True}, 1e-3),
+    ],
+)
+def test_a_gpu_learns_what_the_cpu_learns(job, keys, tolerance):
+    on_cpu = job.train("cpu", **STILL, **keys | {"torch_compile": False, "model_dtype": "fp32"})
+    on_gpu = job.train("gpu", gpu_ranks=[0], **STILL, **keys)
+    torch.testing.assert_close(on_gpu["model"], on_cpu["model"], rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_an_update_never_waits_for_the_gpu(job, monkeypatch, precision):
+    update = Learner.update
+
+    def strictly(learner, step, *arguments):
+        torch.cuda.set_sync_debug_mode("error" if step > 1 else "default")
+        try:
+            update(learner, step, *arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Learner, "update", strictly)
+    assert job.train("run", gpu_ranks=[0], model_dtype=precision, accum_count=2, average_decay=0.1)["step"] == 6
+
+
+def test_a_gpu_run_resumes(job):
+    job.keys |= {"gpu_ranks": [0], "optim": "sgd"}
+    straight = job.train("straight", save_checkpoint_steps=3)
+    resumed = job.train("resumed", train_from=job.path("straight", 3))
+    torch.testing.assert_close(resumed["model"], straight["model"], rtol=0, atol=1e-4)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_equal_one_with_twice_the_accumulation(job):
+    job.finish(job.start("two", world_size=2, gpu_ranks=[0, 1], num_workers=1, **STILL))
+    one = job.train("one", gpu_ranks=[0], accum_count=2, **STILL)
+    torch.testing.assert_close(job.load("two")["model"], one["model"], rtol=0, atol=1e-3)
