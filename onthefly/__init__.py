@@ -1,1 +1,73 @@
-"""A reproducible streaming data loader for translation and language models."""
+"""A reproducible streaming data loader for translation and language models.
+
+Names are imported on first use, so that `import onthefly` is instant and does not load torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onthefly.errors import ConfigError, DataError, OnTheFlyError, TransformError
+
+if TYPE_CHECKING:
+    from onthefly.batch import Batch
+    from onthefly.config.load import load_config
+    from onthefly.config.schema import Config
+    from onthefly.loader import Loader
+    from onthefly.options import Options
+    from onthefly.stream.mixing import Mix, Source
+    from onthefly.tokens.ragged import Ragged
+    from onthefly.tokens.random import Random
+    from onthefly.training.decoding.translator import Translator
+    from onthefly.transforms.base import Transform
+    from onthefly.transforms.chunk import Chunk
+    from onthefly.transforms.function import Example, transform
+
+_HOMES = {
+    "Batch": "batch",
+    "Chunk": "transforms.chunk",
+    "Config": "config.schema",
+    "Example": "transforms.function",
+    "Loader": "loader",
+    "Mix": "stream.mixing",
+    "Options": "options",
+    "Ragged": "tokens.ragged",
+    "Random": "tokens.random",
+    "Source": "stream.mixing",
+    "Transform": "transforms.base",
+    "Translator": "training.decoding.translator",
+    "load_config": "config.load",
+    "transform": "transforms.function",
+}
+__all__ = [
+    "Batch",
+    "Chunk",
+    "Config",
+    "ConfigError",
+    "DataError",
+    "Example",
+    "Loader",
+    "Mix",
+    "OnTheFlyError",
+    "Options",
+    "Ragged",
+    "Random",
+    "Source",
+    "Transform",
+    "TransformError",
+    "Translator",
+    "load_config",
+    "transform",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'onthefly' has no attribute {name!r}")
+    value = getattr(importlib.import_module(f"onthefly.{_HOMES[name]}"), name)
+    if name == "Loader":
+        importlib.import_module("onthefly.runtime.ranks").register_dataset(value)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

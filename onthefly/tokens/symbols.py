@@ -78,10 +78,14 @@ class Symbols:
         """Make every symbol so far permanent."""
         self._kept = self._count
 
-    def trim(self) -> None:
-        """Forget the symbols since `keep`, and with them every `Cache`, if they have grown too many."""
+    @property
+    def is_full(self) -> bool:
         new_bytes = self._offsets[self._count] - self._offsets[self._kept]
-        if self._count - self._kept > MAX_SYMBOLS or new_bytes > MAX_BYTES:
+        return bool(self._count - self._kept > MAX_SYMBOLS or new_bytes > MAX_BYTES)
+
+    def trim(self) -> None:
+        """If the table is full, forget the symbols since `keep`, and with them every `Cache`."""
+        if self.is_full:
             self._count = self._kept
             self.generation += 1
             self._rehash(len(self._slots))

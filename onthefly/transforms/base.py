@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Literal, TypeVar
 from onthefly import options
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import Pair, Scheme, SideName
+from onthefly.tokens.scheme import UNSEGMENTED, Pair, Scheme, SideName
 from onthefly.tokens.symbols import Symbols
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.transforms.assets import Assets
 from onthefly.transforms.chunk import Chunk
+from onthefly.transforms.trail import Trail
 
 T = TypeVar("T")
 
@@ -35,6 +36,8 @@ class Context:
     has_target: bool  # false in a language model and in translation, where `chunk.tgt` means nothing
     counts: Counter[str] = field(default_factory=Counter)  # the transform's own statistics: add to them
     memo: dict[Hashable, Any] = field(default_factory=dict)
+    trail: Trail = field(default_factory=Trail)
+    final_schemes: Pair[Scheme] = UNSEGMENTED  # what the sides hold at the end, and so how `vocabs` is spelled
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """One `make()` per key for all the chains of the process: many corpora use one model and its caches."""

@@ -27,11 +27,20 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.line)
 
+    @property
+    def tokens(self) -> int:
+        return len(self.src.values) + len(self.tgt.values)
+
     def side(self, name: SideName) -> Ragged:
         return self.src if name == "src" else self.tgt
 
     def with_sides(self, src: Ragged | None = None, tgt: Ragged | None = None) -> "Chunk":
         return replace(self, src=self.src if src is None else src, tgt=self.tgt if tgt is None else tgt)
+
+    def with_links(self, links: Ragged) -> "Chunk":
+        """With alignments between the tokens as they are now."""
+        src, tgt = (replace(side, origin=side.positions().astype(np.int32)) for side in (self.src, self.tgt))
+        return replace(self, src=src, tgt=tgt, links=links)
 
     def swapped(self) -> "Chunk":
         links = (
@@ -56,6 +65,14 @@ class Chunk:
     def keep(self, wanted: Array) -> "Chunk":
         """The examples where `wanted` is true."""
         return self if wanted.all() else self.select(np.flatnonzero(wanted))
+
+    def truncated(self, src_length: int, tgt_length: int) -> "Chunk":
+        """With no more than so many tokens on each side, where 0 is no limit."""
+        src, tgt = (
+            side.slices(side.offsets[:-1], np.minimum(side.lengths, length)) if length else side
+            for side, length in ((self.src, src_length), (self.tgt, tgt_length))
+        )
+        return self.with_sides(src, tgt)
 
     def children(self, counts: Array, src: Ragged, tgt: Ragged) -> "Chunk":
         """Example `i` replaced by `counts[i]` new ones, each with noise of its own from here on."""

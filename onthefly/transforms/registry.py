@@ -1,12 +1,17 @@
 """Finding a transform by the name that a config gives it."""
 
+import difflib
 import importlib
 import pkgutil
 from functools import cache
 from importlib.metadata import entry_points
+from typing import Any
 
 from onthefly import transforms
+from onthefly.errors import ConfigError
 from onthefly.transforms.base import Transform
+from onthefly.transforms.function import as_transform
+from onthefly.user_code import import_object
 
 ENTRY_POINT_GROUP = "onthefly.transforms"
 
@@ -22,6 +27,23 @@ def built_in() -> dict[str, type[Transform]]:
     return dict(sorted(found.items()))
 
 
-def installed() -> list[str]:
-    """The names that other packages offer."""
-    return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+def installed() -> dict[str, str]:
+    """The names that other packages offer, each with its `module:object`."""
+    return {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def find(name: str) -> type[Transform]:
+    """A built-in or installed transform, or the function or class that `module:name` or `file.py:name` points to."""
+    if name in built_in():
+        return built_in()[name]
+    reference = name if ":" in name else installed().get(name)
+    if reference is None:
+        close = difflib.get_close_matches(name[:100], [*built_in(), *installed()], n=1)
+        advice = f"Did you mean {close[0]}?" if close else "`onthefly transforms` lists them."
+        raise ConfigError(f'there is no transform "{name}". {advice}')
+    return _adopt(import_object(reference))
+
+
+@cache
+def _adopt(value: Any) -> type[Transform]:
+    return value if isinstance(value, type) and issubclass(value, Transform) else as_transform(value)

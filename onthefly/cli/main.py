@@ -1,0 +1,83 @@
+"""The `onthefly` command."""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from onthefly.cli.arguments import Parser
+from onthefly.errors import OnTheFlyError
+from onthefly.terminal import printable
+
+COMMANDS = (
+    "init",
+    "build_vocab",
+    "debug_transforms",
+    "inspect",
+    "train",
+    "translate",
+    "stream",
+    "checkpoint",
+    "export",
+    "cache",
+    "transforms",
+    "keys",
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    parser = Parser(prog="onthefly", description="A reproducible streaming data loader, with a trainer.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        try:
+            module = importlib.import_module(f"onthefly.cli.{name}")
+        except ModuleNotFoundError:  # WIP
+            continue
+        about = module.__doc__ or ""
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    args = parser.parse_args(arguments or ["--help"])
+    configure_logging()
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except OnTheFlyError as error:
+        print(f"onthefly: error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader has what it wanted, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def configure_logging() -> None:
+    """Send the package's log to standard error, with the time."""
+    logger = logging.getLogger("onthefly")
+    if not any(isinstance(handler, _Console) for handler in logger.handlers):
+        logger.addHandler(_Console())
+    logger.setLevel(logging.INFO)
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+        stamp = logging.Formatter().formatTime(record, "%H:%M:%S")
+        with suppress(OSError):  # a closed terminal must not end a run
+            print(f"[{stamp}] {level}{printable(self.format(record), keep_lines=True)}", file=sys.stderr, flush=True)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *ignored: object, **more: object) -> None:
+        from importlib.metadata import version
+
+        print(f"onthefly {version('onthefly-loader')}")
+        parser.exit()

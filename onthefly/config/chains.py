@@ -1,0 +1,107 @@
+"""From a corpus's list of transforms to steps whose options are looked up and validated."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from onthefly.config.opennmt import LACKING_TRANSFORMS
+from onthefly.config.problems import KeyPath, Problems, suggest
+from onthefly.config.schema import Config
+from onthefly.errors import ConfigError
+from onthefly.options import Options
+from onthefly.transforms import registry
+from onthefly.transforms.step import Step
+
+# What describes a side's tokenizer goes with its language. How much to sample stays with the role.
+MODEL_OPTIONS = ("subword_model", "subword_type", "subword_vocab", "vocab_threshold", "onmttok_kwargs")
+
+
+def listed(config: Config, corpus: str) -> list[tuple[str, dict[str, Any], KeyPath]]:
+    """The name, the inline options and the place of each transform of a corpus."""
+    own = config.data[corpus].transforms
+    path: KeyPath = ("transforms",) if own is None else ("data", corpus, "transforms")
+    return [
+        (name, inline or {}, (*path, number))
+        for number, entry in enumerate(config.transforms if own is None else own)
+        for name, inline in (entry if isinstance(entry, dict) else {entry: None}).items()
+    ]
+
+
+def steps_of(config: Config, corpus: str, stage: int, problems: Problems | None = None) -> list[Step]:
+    """The chain of a corpus in one stage. Problems are raised, unless there is a collector for them."""
+    found = problems or Problems()
+    steps: list[Step] = []
+    for name, inline, path in listed(config, corpus):
+        try:
+            declared = registry.find(name).Options
+        except ConfigError as error:
+            lacking = f"onthefly does not have OpenNMT-py's {name}. docs/transforms.md shows how to write your own."
+            found.add(path, lacking if name in LACKING_TRANSFORMS.split() else str(error))
+            continue
+        for key in inline.keys() - declared.model_fields.keys():
+            options = ", ".join(declared.model_fields) or "none"
+            found.add((*path, name, key), f"no such option.{suggest(key, declared.model_fields)} {name} has {options}.")
+        given = {
+            key: hit for key in declared.model_fields if (hit := _look_up(config, corpus, key, inline, (*path, name)))
+        }
+        values = _at_stage(declared, {key: value for key, (value, _) in given.items()}, stage, config.stages)
+        try:
+            checked = declared(**values).model_dump(mode="json", exclude_unset=True)
+            steps.append(Step(name, sum(step.name == name for step in steps), checked))
+        except ValidationError as error:
+            _report(error, given, (*path, name), corpus, found)
+    if problems is None:
+        found.raise_any()
+    return steps
+
+
+def _look_up(
+    config: Config, corpus: str, key: str, inline: dict[str, Any], path: KeyPath
+) -> tuple[Any, KeyPath] | None:
+    """An option's value and its place: inline, else on the corpus, else at the top level."""
+    side, _, stem = key.partition("_")
+    opposite = {"src": f"tgt_{stem}", "tgt": f"src_{stem}"}.get(side, key)
+    swapped = (stem == "lang" and config.is_reversed(corpus)) or (
+        stem in MODEL_OPTIONS and config.reverse and config.has_target
+    )
+    keys = [opposite if swapped else key]
+    if config.share_vocab and keys[0] in ("tgt_subword_model", "tgt_subword_type"):
+        keys.append(f"src_{stem}")
+    top = dict(config.model_extra or {})
+    if "src_subword_type" in config.model_fields_set:
+        top["src_subword_type"] = config.src_subword_type
+    levels: list[tuple[dict[str, Any], KeyPath]] = [
+        (inline, path),
+        (config.data[corpus].model_extra or {}, ("data", corpus)),
+        (top, ()),
+    ]
+    hits = ((level[name], (*place, name)) for name in keys for level, place in levels if level.get(name) is not None)
+    return next(hits, None)
+
+
+def _at_stage(declared: type[Options], values: dict[str, Any], stage: int, stages: int) -> dict[str, Any]:
+    """A list that the option itself would not take has one value for each stage, as `weight` has."""
+    lists = {key for key, value in values.items() if isinstance(value, list) and len(value) == stages > 1}
+    if lists:
+        try:
+            declared(**values)
+        except ValidationError as error:
+            lists &= {detail["loc"][0] for detail in error.errors() if detail["loc"]}
+            return {key: value[stage] if key in lists else value for key, value in values.items()}
+    return values
+
+
+def _report(
+    error: ValidationError, given: dict[str, tuple[Any, KeyPath]], path: KeyPath, corpus: str, problems: Problems
+) -> None:
+    for detail in error.errors():
+        key = str(detail["loc"][0]) if detail["loc"] else ""
+        message = detail["msg"].removeprefix("Value error, ").rstrip(".")
+        if detail["type"] == "missing":
+            problems.add(path, f'corpus "{corpus}" needs {key}. Set it inline, on the corpus or at the top level.')
+        elif key not in given:
+            problems.add(path, f"{message}.")
+        else:
+            hint = " A list needs one value for each stage of schedule; put quotes around text in brackets."
+            hint = hint if isinstance(detail["input"], list) else ""
+            problems.add(given[key][1], f"{message[0].lower()}{message[1:]}, not {detail['input']!r:.80}.{hint}")

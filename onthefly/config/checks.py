@@ -1,0 +1,85 @@
+"""Checks that span several parts of a config."""
+
+import logging
+
+from onthefly.config.chains import listed, steps_of
+from onthefly.config.problems import KeyPath, Problems, suggest
+from onthefly.config.schema import Config
+from onthefly.config.stream import CorpusConfig, UntilEpochs
+from onthefly.errors import ConfigError
+from onthefly.transforms import registry
+from onthefly.transforms.step import check_chain
+
+log = logging.getLogger(__name__)
+
+
+def check_mix(config: Config, problems: Problems) -> None:
+    training = config.names("train")
+    if not training:
+        problems.add(("data",), "there is no training corpus. Add one, as in `news: {path_src: a.en, path_tgt: a.de}`.")
+        return
+    uneven = [name for name, entry in config.data.items() if len(entry.weight) not in (1, config.stages)]
+    for name in uneven:
+        problems.add(
+            ("data", name, "weight"),
+            f"{len(config.data[name].weight)} weights, but schedule makes {config.stages} stage(s). "
+            "Give one weight, or one for each stage.",
+        )
+    for stage, end in enumerate([] if uneven else [*config.schedule, None]):
+        active = [name for name in training if config.data[name].weight_at(stage)]
+        if not active:
+            problems.add(("data",), f"every corpus has weight 0 in stage {stage + 1}. Give one a weight.")
+        elif isinstance(end, UntilEpochs) and end.corpus not in active:
+            problems.add(
+                ("schedule", stage),
+                f'stage {stage + 1} would never end: "{end.corpus}" is not a training corpus with a weight in it.'
+                + suggest(end.corpus, active),
+            )
+
+
+def check_chains(config: Config, problems: Problems) -> None:
+    for name, entry in config.data.items():
+        if entry.aligned and (config.pack or not config.has_target):
+            problems.add(("data", name, "path_align"), "alignments do not go with pack or model_task: lm. Remove one.")
+        try:
+            check_chain([steps_of(config, name, stage, problems) for stage in range(config.stages)], entry.aligned)
+        except ConfigError as error:
+            problems.add(listed(config, name)[0][2][:-1], f'corpus "{name}": {error}')
+
+
+def unknown_keys(config: Config) -> dict[KeyPath, str]:
+    """Keys that are neither fields nor options, each with advice. Warns of options whose transform is not in use."""
+    owners: dict[str, list[str]] = {}
+    for transform, kind in registry.built_in().items():
+        for key in kind.Options.model_fields:
+            owners.setdefault(key, []).append(transform)
+    in_use = {name: _options_in_use(config, name) for name in config.data}
+    levels = [((), config, set().union(*in_use.values()))] + [
+        (("data", name), entry, in_use[name]) for name, entry in config.data.items()
+    ]
+    unknown: dict[KeyPath, str] = {}
+    inert: dict[str, dict[str, None]] = {}
+    for path, level, used in levels:
+        for key in level.model_extra or {}:
+            if key in used:
+                continue
+            if key in owners:
+                where = f' on corpus "{path[1]}"' if path else ""
+                inert.setdefault(" or ".join(owners[key][:3]), {})[key + where] = None
+            elif key in (Config if path else CorpusConfig).model_fields:
+                unknown[(*path, key)] = f"this key belongs {'at the top level' if path else 'on a corpus'}."
+            else:
+                unknown[(*path, key)] = f"unknown key.{suggest(key, {*type(level).model_fields, *owners, *used})}"
+    for transforms, keys in inert.items():
+        log.warning("No effect without the transform %s: %s", transforms, ", ".join(list(keys)[:8]))
+    return unknown
+
+
+def _options_in_use(config: Config, corpus: str) -> set[str]:
+    keys: set[str] = set()
+    for name, _, _ in listed(config, corpus):
+        try:
+            keys |= registry.find(name).Options.model_fields.keys()
+        except ConfigError:  # reported by check_chains
+            continue
+    return keys

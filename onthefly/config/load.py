@@ -1,0 +1,106 @@
+"""`load_config`: from a file or a dict to a `Config`, or to one error that lists every problem."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from onthefly.config import opennmt
+from onthefly.config.checks import check_chains, check_mix, unknown_keys
+from onthefly.config.problems import Problems
+from onthefly.config.schema import Config
+from onthefly.config.yaml_file import Document, read_config
+from onthefly.errors import ConfigError
+
+log = logging.getLogger(__name__)
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
+
+
+def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
+    """Read and check a config: a YAML file, a dict or another config. Keywords override top-level keys.
+
+    `variables={"name": value}` fills in a file's `${name}`, and `allow_unknown_keys=True` turns the error about
+    unknown keys into a warning.
+    """
+    variables = overrides.pop("variables", None) or {}
+    if isinstance(source, Config | Mapping):
+        document = Document(source.to_dict() if isinstance(source, Config) else dict(source))
+    else:
+        document = read_config(source, variables)
+    opennmt.refuse_other_formats(document.values, "the config" if not document.places else str(source))
+    overrides = opennmt.renamed(overrides, {})
+    problems = Problems({path: place for path, place in document.places.items() if path[0] not in overrides})
+    values = _plain(opennmt.renamed(document.values, problems.places) | overrides)
+    allow_unknown = _is_true(values.pop("allow_unknown_keys", False))
+    config = _validate(opennmt.adapt(values, problems), problems)
+    if config is not None:
+        check_mix(config, problems)
+        check_chains(config, problems)
+        config = _without_unknown_keys(config, problems, allow_unknown)
+    problems.raise_any()
+    assert config is not None
+    return config
+
+
+def stored_config(values: Mapping[str, Any]) -> Config:
+    """A config that a checkpoint holds. Its transforms are not looked at, so none of a user's code is imported."""
+    problems = Problems()
+    config = _validate(dict(values), problems)
+    problems.raise_any()
+    assert config is not None
+    return config
+
+
+def _is_true(value: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError as error:
+        raise ConfigError(f"allow_unknown_keys must be true or false, not {value!r}.") from error
+
+
+def _plain(value: Any) -> Any:
+    """Without nulls, which select the default, and with paths as strings."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [item if isinstance(item, str) else _plain_entry(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _plain_entry(entry: Any) -> Any:
+    """In a list of transforms, `- bpe:` is `bpe` without options."""
+    if isinstance(entry, Mapping) and list(entry.values()) == [None]:
+        return next(iter(entry))
+    return _plain(entry)
+
+
+def _validate(values: dict[str, Any], problems: Problems) -> Config | None:
+    """The config. If some keys are invalid, a config without them, so that the other checks can run as well."""
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        problems.add_invalid(error)
+        bad = {detail["loc"][0] for detail in error.errors() if detail["loc"]}
+    if bad & {"data", "transforms", "schedule"}:
+        return None
+    try:
+        return Config.model_validate({key: value for key, value in values.items() if key not in bad})
+    except ValidationError:
+        return None
+
+
+def _without_unknown_keys(config: Config, problems: Problems, allowed: bool) -> Config:
+    unknown = unknown_keys(config)
+    if not unknown:
+        return config
+    if not allowed:
+        for path, advice in unknown.items():
+            problems.add(path, advice if "?" in advice else f"{advice} -allow_unknown_keys ignores it.")
+        return config
+    log.warning("Ignoring unknown keys: %s", ", ".join(".".join(map(str, path)) for path in unknown))
+    values = config.to_dict()
+    for *inside, key in unknown:
+        del (values["data"][inside[1]] if inside else values)[key]
+    return Config.model_validate(values)

@@ -1,0 +1,60 @@
+"""Collecting all that is wrong with a config, each with its place."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from onthefly.errors import ConfigError
+
+KeyPath = tuple[str | int, ...]
+MOST_SHOWN = 50
+
+
+@dataclass
+class Problems:
+    places: dict[KeyPath, str] = field(default_factory=dict)  # such as ("data", "news"): "data.yaml, line 3"
+    found: dict[str, None] = field(default_factory=dict)  # an ordered set
+
+    def add(self, path: KeyPath, message: str) -> None:
+        place = next((self.places[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.places), None)
+        key = ".".join(str(part) for part in path if isinstance(part, str))
+        self.found[": ".join(part for part in (place, key, message) if part)] = None
+
+    def add_invalid(self, error: ValidationError, known: Iterable[str] = ()) -> None:
+        """Add pydantic's findings. It reports each member of a union, of which the first will do."""
+        seen = set()
+        for detail in error.errors():
+            path = tuple(part for part in detail["loc"] if not _is_type_name(part))
+            message = detail["msg"].removeprefix("Value error, ").rstrip(".")
+            if detail["type"] == "missing":
+                message = "this key is required"
+            elif detail["type"] == "extra_forbidden":
+                self.add(path, f"unknown key.{suggest(str(path[-1]), known)}")
+                continue
+            elif detail["type"] != "value_error":
+                message = f"{message[0].lower()}{message[1:]}, not {detail['input']!r:.80}"
+            elif (key := (*path, message.split()[0].strip("`:,"))) in self.places:  # a check of several keys
+                self.found[f"{self.places[key]}: {message}."] = None
+                continue
+            if path not in seen or not path:
+                seen.add(path)
+                self.add(path, f"{message}.")
+
+    def raise_any(self) -> None:
+        found = list(self.found)
+        if len(found) == 1:
+            raise ConfigError(found[0])
+        if found:
+            raise ConfigError("\n  ".join([f"the config has {len(found)} problems:", *found[:MOST_SHOWN]]))
+
+
+def _is_type_name(part: str | int) -> bool:
+    return isinstance(part, str) and ("[" in part or part in ("str", "int", "constrained-int", "UntilEpochs"))
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A question that offers the nearest known word, or nothing."""
+    close = difflib.get_close_matches(word[:100], sorted(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""

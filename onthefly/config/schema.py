@@ -1,0 +1,58 @@
+"""The whole config."""
+
+from typing import Any, Literal
+
+from onthefly.config.stream import (
+    BatchOptions,
+    CorpusConfig,
+    CountingOptions,
+    MixOptions,
+    RuntimeOptions,
+    VocabularyOptions,
+)
+from onthefly.config.training import TrainingOptions
+from onthefly.corpus.options import ReadOptions
+
+Split = Literal["train", "valid"]
+
+
+class Config(
+    MixOptions,
+    BatchOptions,
+    VocabularyOptions,
+    CountingOptions,
+    RuntimeOptions,
+    ReadOptions,
+    TrainingOptions,
+    extra="allow",
+):
+    """Every top-level key, as an attribute. Keys that are not fields are options of transforms."""
+
+    data: dict[str, CorpusConfig]
+    """The corpora, by name."""
+
+    def names(self, split: Split) -> list[str]:
+        """The corpora of a split, sorted, so that their order in the file means nothing."""
+        default = {"valid": "valid"}
+        return sorted(name for name, entry in self.data.items() if (entry.split or default.get(name, "train")) == split)
+
+    def valid_weights(self, stage: int) -> dict[str, float]:
+        return {name: self.data[name].weight_at(stage) for name in self.names("valid")}
+
+    def is_reversed(self, name: str) -> bool:
+        """Whether the corpus's sides are swapped before its transforms."""
+        entry = self.data[name]
+        return entry.reverse != (self.reverse and entry.parallel)
+
+    @property
+    def has_target(self) -> bool:
+        """Whether examples have two sides, rather than the one of a language model."""
+        return self.model_task != "lm"
+
+    @property
+    def has_one_vocabulary(self) -> bool:
+        return self.share_vocab or not self.has_target
+
+    def to_dict(self) -> dict[str, Any]:
+        """The keys that were set, as plain values, from which `load_config` makes an equal config."""
+        return self.model_dump(mode="json", exclude_unset=True)

@@ -1,0 +1,201 @@
+"""The keys that shape the stream of batches."""
+
+from bisect import bisect_right
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from onthefly.corpus.options import CorpusFiles
+from onthefly.options import Many, Options, Probability
+from onthefly.tokens.reserved import SPECIALS
+from onthefly.user_code import name_of
+
+
+def _named(entry: Any) -> Any:
+    return name_of(entry) if callable(entry) else entry
+
+
+TransformList = Many[Annotated[str | dict[str, dict[str, Any] | None], BeforeValidator(_named)]]
+
+
+class CorpusConfig(CorpusFiles, extra="allow"):
+    """One entry of `data`. Its other keys are options of its transforms."""
+
+    weight: Many[NonNegativeFloat] = [1.0]  # noqa: RUF012
+    """The corpus's part in the mix, or one for each stage of `schedule`. 0 pauses it."""
+    transforms: TransformList | None = None
+    """Replaces the top-level list; `[]` means none."""
+    split: Literal["train", "valid"] | None = None
+    """`valid` makes this a validation set. That is the default for a corpus named `valid`."""
+    shuffle: bool = True
+    """If false, lines are drawn in file order."""
+    reverse: bool = False
+    """Swap the two sides, and `src_lang` with `tgt_lang`, before the transforms."""
+
+    def weight_at(self, stage: int) -> float:
+        return self.weight[stage if len(self.weight) > 1 else 0]
+
+
+class UntilEpochs(Options):
+    """An entry of `schedule` that ends its stage when a corpus has supplied so many epochs in it."""
+
+    corpus: str
+    epochs: PositiveFloat
+
+
+class MixOptions(Options):
+    """Mixing and shuffling."""
+
+    transforms: TransformList = []  # noqa: RUF012
+    """The transforms of every corpus that lists none, in order: a name, `{name: {option: value}}` or `file.py:fn`."""
+    seed: Annotated[int, Field(ge=-1)] = 1
+    """Decides the order, the noise and the model's initial weights. -1 draws a seed, logs it and saves it."""
+    schedule: Many[PositiveInt | UntilEpochs] = []  # noqa: RUF012
+    """Where each stage but the last ends: after an update, or after `{corpus: NAME, epochs: N}`."""
+    mixing: Annotated[str, BeforeValidator(_named)] = "weighted"
+    """`weighted`, `temperature`, `sequential`, or a function of your own as `file.py:function`."""
+    mixing_temperature: PositiveFloat = 5.0
+    """With `mixing: temperature`, shares follow weight × size^(1 / this)."""
+    weight_unit: Literal["lines", "tokens"] = "lines"
+    """Whether weights are shares of lines or of tokens."""
+    epochs: NonNegativeInt = 0
+    """End the stream after this many epochs of each corpus. 0 is endless."""
+    shuffle_block: NonNegativeInt = 0
+    """Shuffle blocks of this many neighbouring lines. 0 means 1, or 32 in a corpus of more than 16 million lines."""
+    reverse: bool = False
+    """Reverse every parallel corpus, and swap the subword models and the vocabularies."""
+    skip_empty_level: Literal["silent", "warning", "error"] = "warning"
+    """What to do about an example with an empty side, besides dropping and counting it."""
+
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        updates = [entry for entry in self.schedule if isinstance(entry, int)]
+        if any(earlier >= later for earlier, later in pairwise(updates)):
+            raise ValueError(f"schedule must ascend, but it has {updates}. Its numbers count updates from the start")
+        return self
+
+    @property
+    def stages(self) -> int:
+        return len(self.schedule) + 1
+
+
+class BatchOptions(Options):
+    """Batches."""
+
+    model_task: Literal["seq2seq", "lm"] = "seq2seq"
+    """`lm` gives batches without a source. Their one side takes the `src_*` options."""
+    batch_type: Literal["sents", "tokens"] = "sents"
+    """The unit of `batch_size`. `tokens` bounds rows × the longer of the two padded widths."""
+    batch_size: PositiveInt = 64
+    """The size of a batch, per rank."""
+    valid_batch_size: PositiveInt | None = None
+    """The size of a validation batch. The default is `batch_size`."""
+    batch_size_multiple: PositiveInt = 1
+    """Round the number of rows down to a multiple of this, unless that leaves none."""
+    bucket_size: PositiveInt = 32768
+    """The most lines that are transformed and sorted by length together."""
+    accum_count: Many[PositiveInt] = [1]  # noqa: RUF012
+    """Batches per rank in one update."""
+    accum_steps: Many[NonNegativeInt] = [0]  # noqa: RUF012
+    """The update after which each entry of `accum_count` applies."""
+    src_seq_length_trunc: NonNegativeInt = 0
+    """After the transforms, keep only this many source tokens. 0 keeps all."""
+    tgt_seq_length_trunc: NonNegativeInt = 0
+    """Likewise for the target, not counting `<s>` and `</s>`."""
+    pack: NonNegativeInt = 0
+    """Fill rows of this length with several examples each, and give segment ids and positions. 0 is off."""
+    dynamic_dict: bool = False
+    """Add `batch.src_copy` and `batch.tgt_copy`: ids in a vocabulary of each example's own source tokens."""
+
+    @model_validator(mode="after")
+    def _check_batching(self) -> Self:
+        steps = self.accum_steps
+        if len(steps) != len(self.accum_count) or steps[:1] != [0] or sorted(steps) != steps:
+            raise ValueError("accum_steps must ascend from 0 and have one entry for each entry of accum_count")
+        if self.dynamic_dict and (self.pack or self.model_task == "lm"):
+            raise ValueError("dynamic_dict needs one source in each row. Remove it, or remove pack and model_task: lm")
+        return self
+
+    def accumulation(self, update: int) -> int:
+        """Batches per rank in the update that follows `update` completed ones."""
+        return self.accum_count[bisect_right(self.accum_steps, update) - 1]
+
+
+class VocabularyOptions(Options):
+    """Vocabularies."""
+
+    src_vocab: str | None = None
+    """The file that `build_vocab` writes and training reads. Without it, tokens are counted at each start."""
+    tgt_vocab: str | None = None
+    """Likewise for the target. Not used with `share_vocab`."""
+    share_vocab: bool = False
+    """One vocabulary for both sides, in `src_vocab`. The source's subword model then serves the target by default."""
+    src_vocab_size: NonNegativeInt = 32768
+    """The most tokens to load, reserved ones included. A tokenizer's single characters are spared. 0 is no limit."""
+    tgt_vocab_size: NonNegativeInt = 32768
+    """Likewise for the target."""
+    src_words_min_frequency: NonNegativeInt = 0
+    """Load only tokens with at least this count. A tokenizer's single characters are spared."""
+    tgt_words_min_frequency: NonNegativeInt = 0
+    """Likewise for the target."""
+    vocab_size_multiple: PositiveInt = 8
+    """Add fillers until the size is a multiple of this."""
+    default_specials: Many[str] = list(SPECIALS)
+    """The first tokens, in order. Add tags that stand in your corpora here to reserve them."""
+    decoder_start_token: str = "<s>"
+    """The token that begins each target: one of `default_specials`."""
+    max_unknown_rate: Probability | None = None
+    """Stop at the start if the vocabulary lacks more of the tokens than this: by default 0.5 of words, 0.1 of pieces."""
+
+    @model_validator(mode="after")
+    def _check_start_token(self) -> Self:
+        if self.decoder_start_token not in (*SPECIALS, *self.default_specials):
+            raise ValueError("decoder_start_token must be one of default_specials: every target has a start token")
+        return self
+
+
+class CountingOptions(Options):
+    """`build_vocab`, and samples."""
+
+    n_sample: Annotated[int, Field(ge=-1)] = 0
+    """`build_vocab` counts this many lines of each corpus (0 or -1: all). `train` writes as many samples and exits."""
+    num_threads: PositiveInt | None = None
+    """Counting processes. The default is one for each core, up to 8, or none for a small corpus."""
+    learn_subwords: bool = False
+    """Learn one subword model for both sides before counting, and write it to `src_subword_model`."""
+    learn_subwords_size: PositiveInt = 32000
+    """The number of BPE merges or of SentencePiece pieces to learn."""
+    learn_subwords_lines: PositiveInt = 1_000_000
+    """The most examples to learn from. They are drawn by weight."""
+    learn_subwords_options: dict[str, Any] = {}  # noqa: RUF012
+    """Passed on to SentencePiece or subword-nmt, as in `{byte_fallback: true}`."""
+    src_subword_type: Literal["none", "bpe", "sentencepiece"] = "none"
+    """The kind of model that `onmt_tokenize` reads, and that is learned for it."""
+    save_data: str | None = None
+    """Samples go to the folder `sample` beside this path."""
+    dump_samples: bool = False
+    """Make `build_vocab` write samples of what it counted."""
+    overwrite: bool = False
+    """Allow replacing vocabularies, subword models and checkpoints."""
+
+
+class RuntimeOptions(Options):
+    """Processes. These never change the stream."""
+
+    num_workers: NonNegativeInt = 2
+    """Producer processes for each dealer. 0 builds batches in the training process."""
+    queue_size: PositiveInt = 40
+    """The dealer fills each rank's queue until it holds this many batches."""
+    producer_timeout: PositiveFloat = 600
+    """Seconds to wait for one bucket before its producer is replaced."""
+    output: Literal["torch", "numpy"] = "torch"
+    """The type of a batch's arrays. `numpy` does not import torch."""

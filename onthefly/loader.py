@@ -1,0 +1,193 @@
+"""The public `Loader`."""
+
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Self, get_args
+
+import numpy as np
+
+from onthefly.batch import Batch
+from onthefly.config.load import ConfigSource, load_config
+from onthefly.config.schema import Config, Split
+from onthefly.errors import ConfigError, OnTheFlyError
+from onthefly.runtime import ranks
+from onthefly.runtime.dealer import Dealer
+from onthefly.runtime.pool import MakeWorker
+from onthefly.stream.bucket import Bucket
+from onthefly.stream.builder import EXTRA, Builder
+from onthefly.stream.course import Course
+from onthefly.stream.feed import Feed, share, statistics
+from onthefly.stream.plan import Plan
+from onthefly.stream.state import State, dump, restore
+from onthefly.stream.walk import Stretch, walk
+from onthefly.tokens.kernel import Array
+from onthefly.tokens.scheme import Pair
+from onthefly.tokens.vocabulary import Vocabulary
+from onthefly.transforms.trail import Trail
+
+COLUMNS = ("corpus", "line", "epoch", "src_lengths", "tgt_lengths")
+TABLE_WIDTHS = {"align": 3, "members": 4}
+
+
+class Loader:
+    """One rank's batches of a config's stream. Batch `t` goes to rank `t % world_size`.
+
+    A training loader goes on from where it was whenever it is iterated. A validation loader is finite, free of noise,
+    and starts again each time. `rank` and `world_size` default to those of `torch.distributed` at the first batch.
+    """
+
+    def __init__(
+        self,
+        config: ConfigSource | Plan,
+        rank: int | None = None,
+        world_size: int | None = None,
+        split: Split = "train",
+    ) -> None:
+        if split not in get_args(Split):
+            raise ConfigError(f'split must be "train" or "valid", not {split!r}.')
+        if not isinstance(config, Plan | Config):
+            config = load_config(config)
+        plan = config if isinstance(config, Plan) else Plan.open(config)
+        if not plan.config.names(split):
+            raise ConfigError("there is no validation set. Add a corpus named valid, or one with `split: valid`.")
+        if rank is not None and world_size is not None:
+            ranks.resolve_rank(rank, world_size)
+        self.config: Config = plan.config
+        self.vocabs: Pair[Vocabulary] = plan.vocabs
+        self.corpus_names: list[str] = plan.config.names(split)
+        self._course, self._given_rank = Course(plan, split), (rank, world_size)
+        self._make_builder: MakeWorker[Bucket] = partial(Builder, split=split)
+        self._convert = _converter(plan.config)
+        self._resting: State | None = None  # the place while there is no feed
+        self._feed: Feed | None = None
+        self._stop_dealer: Callable[[], object] | None = None
+        self._process = os.getpid()
+        self._just_loaded = False
+        ranks.register_dataset(Loader)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        ranks.refuse_copies()
+        if self._course.split == "valid" and not self._just_loaded:
+            self._feed = self._resting = None
+        return self
+
+    def __next__(self) -> Batch:
+        index, filler, arrays = self._take()
+        rows, tensors, extra = len(arrays["line"]), {}, {}
+        for name, flat in arrays.items():  # copies, so that a batch does not keep its whole bucket alive
+            if name.startswith(EXTRA):
+                extra[name.removeprefix(EXTRA)] = self._convert(flat.copy())
+            else:
+                shape = (rows,) if name in COLUMNS else (-1, TABLE_WIDTHS[name]) if name in TABLE_WIDTHS else (rows, -1)
+                tensors[name] = self._convert(flat.astype(np.int64).reshape(shape))
+        return Batch(index=index, filler=filler, extra=extra, **tensors)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the batches handed out so far, as plain JSON values. Any rank's state restores them all."""
+        return dump(self._state(), self._course)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a state, which may come from any number of ranks and workers."""
+        restored = restore(state, self._course, self._rank()[1])
+        self._pause()
+        self._resting, self._just_loaded = restored, True
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of what all ranks have consumed, in all runs that led here."""
+        return statistics(self._state(), self._course)
+
+    @property
+    def stage(self) -> int:
+        """The stage of `schedule` that the last batch came from, counted from 0."""
+        return self._state().place.phase.stage
+
+    def slowest_stage(self) -> str:
+        """The part of the work on the data that has taken most time since the start."""
+        seconds = self._state().tally.seconds
+        name = max(seconds, key=seconds.__getitem__, default=None)
+        return "unknown" if name is None else f"{name} ({seconds[name] / sum(seconds.values()):.0%} of the data work)"
+
+    def close(self) -> None:
+        """Stop the producers. The place is kept, and iterating again starts new ones."""
+        self._pause()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the place, but no processes."""
+        state = vars(self) | {"_feed": None, "_stop_dealer": None, "_convert": None}
+        state.pop("_builder", None)
+        return state | {"_resting": self._feed.state() if self._feed else self._resting}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _convert=_converter(state["config"]))
+
+    def _take(self) -> tuple[int, bool, dict[str, Array]]:
+        if self._process != os.getpid():  # forked: the dealer's thread did not come along
+            self._process, self._stop_dealer = os.getpid(), None
+            self._pause()
+        if self._feed is None:
+            ranks.refuse_copies()
+            self._resting, (rank, world_size) = self._state(), self._rank()
+            self._resting = self._resting.for_world(world_size)
+            self._feed = Feed(self._course, self._resting, rank, self._open_supply(rank))
+            self._just_loaded = False
+        try:
+            taken = self._feed.take()
+        except BaseException:  # a later call tries again from here, instead of finding a dead generator
+            self._pause()
+            raise
+        if taken is None:
+            raise StopIteration
+        return taken
+
+    def _open_supply(self, rank: int) -> Callable[[], Stretch | None]:
+        """A function that gives the rank's share of one bucket after another."""
+        if self.config.num_workers and self._course.split == "train":
+            return partial(self._start_dealer([rank]).take, rank)
+        state, builder = self._state(), self._builder
+        stretches = walk(self._course, state, lambda orders: map(builder, orders))
+        return partial(next, (share(stretch, rank, state.clock.world_size) for stretch in stretches), None)
+
+    def _start_dealer(self, served: Sequence[int]) -> Dealer:
+        dealer = Dealer(self._course, self._state(), served, self._make_builder)
+        self._stop_dealer = weakref.finalize(self, dealer.close)  # also for a loader that is dropped in a notebook
+        return dealer
+
+    @cached_property
+    def _builder(self) -> Any:
+        return self._make_builder(self._course.plan, Trail())
+
+    def _rank(self) -> tuple[int, int]:
+        return ranks.resolve_rank(*self._given_rank)
+
+    def _state(self) -> State:
+        if self._feed is not None:
+            return self._feed.state()
+        if self._resting is None:
+            _, world_size = self._rank()
+            seed = 0 if self._course.split == "valid" else ranks.resolve_seed(self.config.seed, world_size)
+            self._resting = State.fresh(self._course, seed, world_size)
+        return self._resting
+
+    def _pause(self) -> None:
+        if self._feed is not None:
+            self._resting, self._feed = self._feed.state(), None
+        if self._stop_dealer is not None:
+            self._stop_dealer()
+
+
+def _converter(config: Config) -> Callable[[Array], Any]:
+    if config.output == "numpy":
+        return np.asarray
+    try:
+        import torch.utils.data
+    except ImportError as error:
+        raise OnTheFlyError(f"cannot import torch ({error}). Install it, or set output: numpy.") from error
+    return torch.from_numpy

@@ -1,0 +1,63 @@
+"""Making the files that a config needs before training: the subword model and the vocabularies."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping
+
+from onthefly.config.schema import Config
+from onthefly.errors import ConfigError
+from onthefly.files import expand, replacing
+from onthefly.runtime.pool import Pool
+from onthefly.stream.counting import Counts, TokenCounter, count_tokens, lines_to_count
+from onthefly.stream.plan import Plan
+from onthefly.stream.subword_sample import learn_model, model_to_learn
+from onthefly.stream.vocabularies import dictated, vocabulary_files
+from onthefly.tokens.vocabulary_file import write_vocabulary
+from onthefly.transforms.assets import Assets
+
+log = logging.getLogger(__name__)
+MOST_PROCESSES = 8
+LINES_PER_PROCESS = 400_000  # fewer are counted in less time than a process takes to start
+
+
+def build_vocab(config: Config) -> None:
+    """Nothing is written until everything has been learned and counted."""
+    plan = Plan.without_vocabulary(config)
+    if dictated(plan):
+        log.info("The tokenizer brings its own vocabulary, so there is nothing to build.")
+        return
+    src_path, tgt_path = vocabulary_files(config)
+    if src_path is None or tgt_path is None:
+        raise ConfigError("src_vocab is not set. It names the file that build_vocab writes.")
+    kind, model_paths = model_to_learn(plan) if config.learn_subwords else (None, [])
+    existing = [path for path in dict.fromkeys([*model_paths, src_path, tgt_path]) if expand(path).exists()]
+    if existing and not config.overwrite:
+        raise ConfigError(f"build_vocab would replace {' and '.join(existing)}. Pass -overwrite to allow that.")
+    models = dict.fromkeys(model_paths, learn_model(plan, kind)) if kind else {}
+    tokens = _count(Plan(config, plan.corpora, Assets(models))).tokens
+    for path, content in models.items():
+        with replacing(path) as file:
+            file.write(content)
+        log.info("Wrote the subword model to %s.", path)
+    files: Mapping[str, Counter[str]] = {src_path: tokens.src, tgt_path: tokens.tgt}
+    if src_path == tgt_path and not config.has_one_vocabulary:
+        tokens.tgt.update(tokens.src)
+    for path, counts in files.items():
+        write_vocabulary(path, counts)
+        log.info("Wrote %s tokens to %s.", f"{len(counts):,}", path)
+
+
+def _count(plan: Plan) -> Counts:
+    counter = TokenCounter(plan)
+    lines = sum(lines_to_count(counter.pipeline).values())
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    processes = plan.config.num_threads or min(cores, MOST_PROCESSES, lines // LINES_PER_PROCESS)
+    with Pool(plan, TokenCounter, processes) as pool:
+        counts = count_tokens(counter, pool.map if processes > 1 else None)
+    for name, corpus in counts.tally.nested().items():
+        dropped = corpus.get("dropped", {})
+        reasons = "".join(f"; {amount:,} dropped ({reason})" for reason, amount in dropped.items())
+        level = logging.WARNING if 2 * sum(dropped.values()) > corpus["lines"] else logging.INFO
+        log.log(level, 'corpus "%s": %s lines%s.', name, f"{corpus['lines']:,}", reasons)
+    return counts

@@ -1,0 +1,23 @@
+"""No process outlives its parent."""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+
+PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent(parent: int) -> None:
+    """Exit as soon as process `parent` is no longer this one's parent, however it ended."""
+    if sys.platform == "linux":  # works even if this process is stopped, or stuck in C code
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, name="onthefly-lifeline", daemon=True).start()

@@ -1,0 +1,218 @@
+"""Supervised producers: orders in, results out in the same order, whatever happens to the processes."""
+
+import logging
+import mmap
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+from onthefly.errors import OnTheFlyError
+from onthefly.runtime.channel import Channel
+from onthefly.runtime.producer import STOP_SIGNALS
+from onthefly.stream.bucket import Order
+from onthefly.stream.draw import draw
+from onthefly.stream.plan import Plan
+from onthefly.transforms import trail
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+MakeWorker = Callable[[Plan, trail.Trail], Callable[[Order], Result]]
+ATTEMPTS = 3
+TICK_MILLISECONDS = 100
+START_SECONDS = 600  # allowed for starting and compiling, on top of `producer_timeout`
+# Not multiprocessing, which would import the user's script and with it torch.
+PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[4:]; from onthefly.runtime.producer import main; main(*map(int, sys.argv[1:4]))"
+)
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+class Cancelled(Exception):
+    """The pool was told to stop while it waited."""
+
+
+@dataclass
+class _Job:
+    order: Order
+    result: Any = None
+    done: bool = False
+    failures: int = 0
+    waited: float = 0  # while the producer worked
+    excused: float = 0  # while it started or compiled
+
+
+class _Producer:
+    def __init__(self, patience: float) -> None:
+        ours, theirs = socket.socketpair()
+        self.channel = Channel(ours, max(1, patience))
+        self.job: _Job | None = None
+        self.has_plan = False
+        with theirs, _shared_file() as file:
+            file.truncate(trail.SIZE)
+            self.trail = trail.Trail(mmap.mmap(file.fileno(), trail.SIZE))
+            self.trail.excused = True
+            numbers = [os.getpid(), theirs.fileno(), file.fileno()]
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the producer can ignore them
+            try:
+                self.process = subprocess.Popen(
+                    [sys.executable, "-c", PROGRAM, *map(str, numbers), *map(os.path.abspath, sys.path)],
+                    pass_fds=numbers[1:],
+                    stdin=subprocess.DEVNULL,
+                    stdout=2,  # what a transform prints must not end up among a command's output
+                    env=os.environ | ONE_THREAD | {"CUDA_VISIBLE_DEVICES": ""},
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.channel.close()
+        with suppress(subprocess.TimeoutExpired):  # one that hangs in a file system dies only when that answers
+            self.process.wait(5)
+
+
+def _shared_file() -> Any:
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("onthefly-trail"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+class Pool(Generic[Result]):
+    """Use it from one thread, which must outlive it: on Linux the producers die with that thread."""
+
+    def __init__(self, plan: Plan, make_worker: MakeWorker[Result], size: int) -> None:
+        self._plan, self._size, self._timeout = plan, size, plan.config.producer_timeout
+        self._greeting = (plan, make_worker, plan.code)
+        self._producers: list[_Producer] = []
+        self._warm = False  # until then one producer works alone, so that kernels are compiled once
+        self.cancelled = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self._producers:
+            self._producers.pop().stop()
+
+    def map(self, orders: Iterator[Order]) -> Iterator[Result]:
+        """The result of each order. What was still being built for an earlier call is thrown away."""
+        jobs: deque[_Job] = deque()
+        while True:
+            self._issue(jobs, orders)
+            if jobs and jobs[0].done:
+                result = jobs.popleft().result
+                if isinstance(result, Exception):
+                    raise result
+                self._issue(jobs, orders)
+                yield result
+            elif not any(producer.job for producer in self._producers):
+                return
+            else:
+                self._wait()
+
+    def _issue(self, jobs: deque[_Job], orders: Iterator[Order]) -> None:
+        """Give idle producers work, with at most one result per producer waiting for its turn."""
+        while len(jobs) < 2 * self._size:
+            idle = next((producer for producer in self._producers if producer.job is None), None)
+            if idle is None and len(self._producers) >= (self._size if self._warm else 1):
+                return
+            if (order := next(orders, None)) is None:
+                return
+            jobs.append(_Job(order))
+            self._assign(idle or self._spawn(), jobs[-1])
+
+    def _spawn(self) -> _Producer:
+        try:
+            self._producers.append(_Producer(self._timeout))
+        except OSError as error:
+            raise OnTheFlyError(f"cannot start a producer: {error.strerror}. Lower num_workers.") from error
+        return self._producers[-1]
+
+    def _assign(self, producer: _Producer, job: _Job) -> None:
+        producer.job, job.waited, job.excused = job, 0, 0
+        if producer.has_plan:
+            with suppress(OSError):  # `_wait` finds out that it is dead
+                producer.channel.send(job.order)
+
+    def _wait(self) -> None:
+        """Take in what has arrived. Only the time spent here counts towards the timeout, so a full queue does not."""
+        busy = {producer.channel.socket.fileno(): producer for producer in self._producers if producer.job}
+        poll = select.poll()
+        for descriptor in busy:
+            poll.register(descriptor, select.POLLIN)
+        started = time.monotonic()
+        ready = dict(poll.poll(TICK_MILLISECONDS))
+        elapsed = min(time.monotonic() - started, 1)  # more means that the whole job was suspended
+        if self.cancelled.is_set():
+            raise Cancelled
+        for descriptor, producer in busy.items():
+            job = producer.job
+            assert job is not None
+            if descriptor in ready:
+                self._receive(producer, job)
+                continue
+            job.excused += elapsed * producer.trail.excused
+            job.waited += elapsed * (not producer.trail.excused)
+            if job.waited > self._timeout or job.excused > self._timeout + START_SECONDS:
+                self._replace(producer, job, f"took more than {self._timeout:g} seconds (producer_timeout)")
+
+    def _receive(self, producer: _Producer, job: _Job) -> None:
+        try:
+            message = producer.channel.receive()
+            if producer.has_plan:
+                job.result, job.done, producer.job, self._warm = message, True, None, True
+            else:  # it has started, and will read a large plan without keeping us waiting
+                producer.channel.send(self._greeting)
+                producer.channel.send(job.order)
+                producer.has_plan = True
+        except (OSError, EOFError):
+            self._replace(producer, job, _fate(producer.process))
+
+    def _replace(self, producer: _Producer, job: _Job, fate: str) -> None:
+        producer.stop()
+        self._producers.remove(producer)
+        job.failures += 1
+        if job.failures >= ATTEMPTS:
+            raise OnTheFlyError(
+                f"{ATTEMPTS} producers in a row failed on the same bucket; the last {fate}, on "
+                f"{_whereabouts(self._plan, job.order, producer.trail)}. Check the memory and that transform."
+            )
+        log.warning("A producer %s. Another takes its place, and the stream is unchanged.", fate)
+        self._assign(self._spawn(), job)
+
+
+def _fate(process: subprocess.Popen[bytes]) -> str:
+    try:
+        status = process.wait(1)
+    except subprocess.TimeoutExpired:
+        return "stopped answering"
+    return f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+
+
+def _whereabouts(plan: Plan, order: Order, left: trail.Trail) -> str:
+    name, transform = left.place
+    inside = f", in the transform {transform}" if transform else ""
+    if left.line:
+        return f'corpus "{name}", line {left.line:,}{inside}'
+    names = [name] if name in order.spans else list(order.spans)[:5]
+    return "; ".join(_lines(plan, order, name) for name in names) + inside
+
+
+def _lines(plan: Plan, order: Order, name: str) -> str:
+    (start, stop), size = order.spans[name], plan.corpora[name].size
+    if plan.sizes.get(name) != size or not plan.config.data[name].shuffle:
+        return f'corpus "{name}", {stop - start:,} lines from position {start:,}'
+    first = draw(order.seed, name, size, start, min(stop, start + 8), plan.config.shuffle_block) + 1
+    more = f" and {stop - start - len(first):,} more" if stop - start > len(first) else ""
+    return f'corpus "{name}", lines {", ".join(map(str, first))}{more} (epoch {start // size})'

@@ -1,0 +1,74 @@
+"""A producer process. It is given a plan, and then answers each order with a bucket or an error."""
+
+import mmap
+import os
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any
+
+from numba.core import event
+
+from onthefly.errors import OnTheFlyError
+from onthefly.runtime.channel import Channel
+from onthefly.runtime.lifeline import die_with_parent
+from onthefly.stream.plan import source_digest
+from onthefly.transforms import trail
+
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
+
+
+class _Excuse(event.Listener):
+    """Tells the dealer that compiling is not being stuck."""
+
+    def __init__(self, shared: trail.Trail) -> None:
+        self._trail, self._depth = shared, 0
+
+    def on_start(self, started: Any) -> None:
+        self._depth += 1
+        self._trail.excused = True
+
+    def on_end(self, ended: Any) -> None:
+        self._depth -= 1
+        self._trail.excused = self._depth > 0
+
+
+def main(parent: int, connection: int, memory: int) -> None:
+    for number in STOP_SIGNALS:  # the trainer finishes its update first, and needs batches for that
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    die_with_parent(parent)
+    with suppress(EOFError, ConnectionError):
+        _serve(Channel(socket.socket(fileno=connection)), trail.Trail(mmap.mmap(memory, trail.SIZE)))
+    sys.stderr.flush()
+    os._exit(0)
+
+
+def _serve(channel: Channel, shared: trail.Trail) -> None:
+    channel.send("started")
+    plan, make_worker, code = channel.receive()
+    worker = None
+    while True:
+        order = channel.receive()
+        try:
+            if worker is None:
+                worker = _start(plan, make_worker, code, shared)
+            answer = worker(order)
+        except OnTheFlyError as error:
+            answer = error
+        except Exception:
+            answer = RuntimeError(f"a producer failed:\n{traceback.format_exc()}")
+        shared.place = "", ""
+        channel.send(answer)
+
+
+def _start(plan: Any, make_worker: Any, code: dict[str, str], shared: trail.Trail) -> Any:
+    os.chdir(plan.folder)
+    if changed := [name for name, digest in code.items() if source_digest(name) != digest]:
+        raise OnTheFlyError(f"the transform {changed[0]} was edited while the job ran. Start the job again.")
+    worker = make_worker(plan, shared)
+    event.register("numba:compiler_lock", _Excuse(shared))
+    shared.excused = False
+    return worker

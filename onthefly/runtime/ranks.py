@@ -1,0 +1,58 @@
+"""What torch knows about this process, without importing torch for it."""
+
+import logging
+import os
+import secrets
+import sys
+from typing import Any
+
+from onthefly.errors import ConfigError, OnTheFlyError
+
+log = logging.getLogger(__name__)
+
+
+def _process_group() -> Any:
+    distributed = sys.modules.get("torch.distributed")
+    return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
+
+
+def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    group = _process_group()
+    if group is None and world_size is None and os.environ.get("WORLD_SIZE", "1") != "1":
+        log.warning("WORLD_SIZE is set but torch.distributed is not initialised: every process gets the same batches.")
+    if rank is None:
+        rank = group.get_rank() if group else 0
+    if world_size is None:
+        world_size = group.get_world_size() if group else 1
+    if not 0 <= rank < world_size:
+        raise ConfigError(f"rank must be at least 0 and below world_size ({world_size}), not {rank}.")
+    return rank, world_size
+
+
+def resolve_seed(seed: int, world_size: int) -> int:
+    """Draw one for `seed: -1`, the same on every rank."""
+    if seed >= 0:
+        return seed
+    drawn = [secrets.randbelow(2**31)]
+    if world_size > 1:
+        group = _process_group()
+        if group is None or group.get_world_size() != world_size:
+            raise ConfigError("with seed: -1 each rank would draw another seed. Set a seed.")
+        group.broadcast_object_list(drawn)
+    log.warning("Drew the seed %d.", drawn[0])
+    return drawn[0]
+
+
+def refuse_copies() -> None:
+    data = sys.modules.get("torch.utils.data")
+    if data and data.get_worker_info() is not None:
+        raise OnTheFlyError(
+            "a Loader cannot run in the workers of a DataLoader: each would repeat the same batches. Use "
+            "DataLoader(loader, batch_size=None) with num_workers=0, and set num_workers in the config."
+        )
+
+
+def register_dataset(loader_class: type) -> None:
+    """Make the class an `IterableDataset` once torch is loaded. Inheriting would load torch for everyone."""
+    if dataset := getattr(sys.modules.get("torch.utils.data"), "IterableDataset", None):
+        dataset.register(loader_class)

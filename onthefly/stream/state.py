@@ -1,0 +1,220 @@
+"""A place in a stream, as it is stored and as it is taken up again."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, ValidationError
+
+from onthefly.errors import DataError
+from onthefly.stream.clock import Clock
+from onthefly.stream.course import Course, Phase
+from onthefly.stream.plan import digest
+from onthefly.transforms.tally import Tally
+
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 1
+STREAM_VERSION = 1  # raised by any change to the batches that a config gives
+
+
+@dataclass(frozen=True)
+class Place:
+    phase: Phase
+    bucket: int  # the last that a batch was taken from, or the first of the phase
+    first: int  # the index of its first batch
+    index: int  # of the next batch
+    untaken: int | None = None  # the examples left in the bucket; None if it has not been begun
+
+    def positions(self) -> dict[str, int]:
+        """Where the corpora go on if the phase ends here."""
+        return self.phase.positions(self.bucket + (self.untaken is not None))
+
+    def leave(self, phase: Phase, tally: Tally) -> "Place":
+        """The start of another phase. The rest of the bucket is set aside."""
+        tally.add(self.untaken or 0, "", "set_aside")
+        return Place(phase, 0, self.index, self.index)
+
+
+@dataclass(frozen=True)
+class State:
+    seed: int
+    place: Place
+    clock: Clock
+    tally: Tally  # of what was consumed; the corpus "" stands for the stream as a whole
+    waited: float = 0.0
+
+    @staticmethod
+    def fresh(course: Course, seed: int, world_size: int) -> "State":
+        return State(seed, Place(course.first(), 0, 0, 0), Clock(course.plan.config, world_size, 0, 0), Tally())
+
+    def for_world(self, world_size: int) -> "State":
+        """The same place, with later updates counted for this many ranks."""
+        update = self.clock.update_at(self.place.index)
+        return replace(self, clock=Clock(self.clock.config, world_size, update, self.clock.index_after(update)))
+
+
+Ratio = Annotated[str, Field(pattern=r"^[0-9]{1,1000}(/[1-9][0-9]{0,1000})?$")]
+
+
+class _StoredCorpus(BaseModel):
+    name: str
+    hash: str
+    size: NonNegativeInt
+    position: NonNegativeInt
+    stage_position: NonNegativeInt
+    share: Ratio
+    counts: dict[str, int | dict[str, int | dict[str, int]]]
+
+
+class _Stored(BaseModel):
+    """Format 1. Its keys are fixed and what varies is in lists, as torch's distributed checkpoints need."""
+
+    version: int
+    stream_version: int
+    split: str
+    seed: NonNegativeInt
+    index: NonNegativeInt
+    update: NonNegativeInt
+    update_index: NonNegativeInt
+    phase: NonNegativeInt
+    stage: NonNegativeInt
+    phase_length: Ratio | None
+    bucket_size: NonNegativeInt
+    bucket: NonNegativeInt
+    bucket_index: NonNegativeInt
+    untaken: NonNegativeInt | None
+    settings: list[tuple[str, str]]
+    corpora: list[_StoredCorpus]
+    totals: list[tuple[str, int]]
+    waited_seconds: NonNegativeFloat
+
+
+def dump(state: State, course: Course) -> dict[str, Any]:
+    place, phase, counts = state.place, state.place.phase, state.tally.nested()
+    update = state.clock.update_at(place.index)
+    return {
+        "version": FORMAT_VERSION,
+        "stream_version": STREAM_VERSION,
+        "split": course.split,
+        "seed": state.seed,
+        "index": place.index,
+        "update": update,
+        "update_index": state.clock.index_after(update),
+        "phase": phase.number,
+        "stage": phase.stage,
+        "phase_length": None if phase.length is None else str(phase.length),
+        "bucket_size": phase.bucket_size,
+        "bucket": place.bucket,
+        "bucket_index": place.first,
+        "untaken": place.untaken,
+        "settings": [list(item) for item in _settings(course, phase.stage).items()],
+        "corpora": [
+            {
+                "name": name,
+                "hash": course.plan.corpora[name].digest,
+                "size": course.sizes[name],
+                "position": phase.starts[name],
+                "stage_position": phase.stage_starts[name],
+                "share": str(phase.shares.get(name, 0)),
+                "counts": counts.get(name, {}),
+            }
+            for name in course.names
+        ],
+        "totals": [list(item) for item in counts.get("", {}).items()],
+        "waited_seconds": round(state.waited, 3),
+    }
+
+
+def restore(values: Mapping[str, Any], course: Course, world_size: int) -> State:
+    """The stored place. If anything that shapes the stream has changed, the start of a new phase there."""
+    stored, config = _parse(values, course), course.plan.config
+    phase = Phase(
+        stored.phase,
+        stored.stage,
+        {corpus.name: corpus.position for corpus in stored.corpora},
+        {corpus.name: corpus.stage_position for corpus in stored.corpora},
+        {corpus.name: share for corpus in stored.corpora if (share := Fraction(corpus.share))},
+        stored.bucket_size,
+        None if stored.phase_length is None else Fraction(stored.phase_length),
+    )
+    place = Place(phase, stored.bucket, stored.bucket_index, stored.index, stored.untaken)
+    clock = Clock(config, world_size, stored.update, stored.update_index)
+    tally = Tally()
+    tally.add_nested({"": dict(stored.totals)} | {c.name: c.counts for c in stored.corpora if c.name in course.names})
+    state = State(
+        stored.seed if config.seed < 0 or course.split == "valid" else config.seed,
+        place,
+        clock,
+        tally,
+        stored.waited_seconds,
+    )
+    stage = _stage_now(stored, course)
+    kept, changes = _compare(stored, course, stage, state.seed)
+    if not changes:
+        return state
+    log.warning("Resuming at batch %s with changes, so a new phase begins: %s.", f"{place.index:,}", "; ".join(changes))
+    ends = place.positions()
+    starts = {name: ends[name] if name in kept else 0 for name in course.names}
+    stage_starts = {name: phase.stage_starts[name] if name in kept else 0 for name in course.names}
+    begun = course.begin(phase.number + 1, stage, starts, stage_starts if stage == phase.stage else starts)
+    return replace(state, place=place.leave(begun, tally))
+
+
+def _parse(values: Mapping[str, Any], course: Course) -> _Stored:
+    version = values.get("version") if isinstance(values, Mapping) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise DataError(f"the loader state has format {version}, from a newer onthefly. Upgrade onthefly.")
+    remedy = "Pass what `Loader.state_dict()` returned, unchanged."
+    try:
+        stored = _Stored.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise DataError(f"this is not a loader state ({key}: {first['msg']}). {remedy}") from error
+    total = sum(Fraction(corpus.share) for corpus in stored.corpora)
+    if max(stored.bucket_index, stored.update_index) > stored.index or total != bool(stored.bucket_size):
+        raise DataError(f"the loader state contradicts itself. {remedy}")
+    if stored.split != course.split:
+        raise DataError(f'the state is of the split "{stored.split}", but this loader reads "{course.split}".')
+    return stored
+
+
+def _settings(course: Course, stage: int) -> dict[str, str]:
+    """Only what concerns this stage: adding later ones to the schedule changes nothing yet."""
+    ending = course.schedule[stage] if stage < len(course.schedule) and course.last_update(stage) is None else None
+    return course.settings(stage) | {
+        "end of the stage": digest(str(ending)),
+        "earlier stages": digest(str(course.schedule[:stage])),
+    }
+
+
+def _stage_now(stored: _Stored, course: Course) -> int:
+    """The stored stage, unless the schedule that led to it has changed."""
+    earlier = dict(stored.settings).get("earlier stages")
+    if stored.stage <= len(course.schedule) and earlier == digest(str(course.schedule[: stored.stage])):
+        return stored.stage
+    for stage in range(len(course.schedule)):
+        last = course.last_update(stage)
+        if stage >= stored.stage if last is None else last > stored.update:
+            return stage
+    return len(course.schedule)
+
+
+def _compare(stored: _Stored, course: Course, stage: int, seed: int) -> tuple[set[str], list[str]]:
+    """The corpora that keep their place, and what has changed, in words."""
+    before = {corpus.name: (corpus.hash, corpus.size) for corpus in stored.corpora}
+    now = {name: (course.plan.corpora[name].digest, course.sizes[name]) for name in course.names}
+    kept = {name for name in now if before.get(name) == now[name]}
+    changes = [f'corpus "{name}" is gone' for name in before if name not in now]
+    for name in course.names:
+        if name not in kept:
+            changes.append(f'corpus "{name}" ' + ("has changed and starts afresh" if name in before else "is new"))
+    settings = dict(stored.settings)
+    changes += [f"the {key} changed" for key, value in _settings(course, stage).items() if settings.get(key) != value]
+    if seed != stored.seed:
+        changes.append(f"the seed changed from {stored.seed} to {seed}")
+    if stored.stream_version != STREAM_VERSION:
+        changes.append("this version of onthefly makes other batches than the one that saved the state")
+    return kept, changes

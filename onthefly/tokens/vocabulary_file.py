@@ -1,0 +1,73 @@
+"""Vocabulary files: ours, `token TAB count`, and those that other tools write."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from onthefly.errors import DataError
+from onthefly.files import decode, read_bytes, replacing, split_lines
+
+_COUNT = r"(?P<count>[0-9]{1,30})"
+_NUMBER = r"[0-9]{1,30}(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,2})?"
+# In the order of preference. A token may hold a tab, so a line splits at its last one.
+LAYOUTS = {
+    "token TAB count": re.compile(rf"(?P<token>.*)\t{_COUNT} *", re.DOTALL),
+    "piece TAB score": re.compile(rf"(?P<token>.*)\t(?:0|-{_NUMBER})", re.DOTALL),
+    "token count": re.compile(rf"(?P<token>[^ ]+) +{_COUNT}(?: +#fairseq:overwrite)? *"),
+    "count token": re.compile(rf" *(?P<count>{_NUMBER})[ \t](?P<token>[^ ]+)"),
+    "token": re.compile(r"(?P<token>[^ \t]+|\t) *"),
+}
+
+
+class Listed(NamedTuple):
+    counts: dict[str, int]  # in the order of the file
+    has_counts: bool
+
+
+def read_vocabulary(path: str) -> Listed:
+    text = decode(read_bytes(path, "Run `onthefly build_vocab` with this config to make it."), path)
+    lines = [(number, line) for number, line in enumerate(split_lines(text), 1) if line.strip(" ")]
+    if not lines:
+        raise DataError(f"the vocabulary {path} is empty. Run `onthefly build_vocab -overwrite` to make it again.")
+    layout = _layout_of(lines)
+    pattern = LAYOUTS[layout]
+    counts: dict[str, int] = {}
+    for number, line in _entries(lines, layout):
+        match = pattern.fullmatch(line)
+        if match is None:
+            raise DataError(f"{path}, line {number:,}: expected `{layout}`, not {line!r:.80}. Correct or remove it.")
+        if token := match["token"]:
+            counts[token] = counts.get(token, 0) + (_count(match["count"]) if "count" in pattern.groupindex else 0)
+    return Listed(counts, "count" in pattern.groupindex)
+
+
+def ranked(counts: Mapping[str, int]) -> dict[str, int]:
+    """Most frequent first, and ties by code point."""
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def write_vocabulary(path: str, counts: Mapping[str, int]) -> None:
+    text = "".join(f"{token}\t{count}\n" for token, count in ranked(counts).items() if "\n" not in token)
+    with replacing(path) as file:
+        file.write(text.encode("utf-8-sig" if text.startswith("\ufeff") else "utf-8"))
+
+
+def _layout_of(lines: list[tuple[int, str]]) -> str:
+    """The layout that most lines have, judged on lines from all over the file."""
+
+    def matches(layout: str) -> int:
+        sample = _entries(lines, layout)[:: max(1, len(lines) // 500)]
+        return 100 * sum(bool(LAYOUTS[layout].fullmatch(line)) for _, line in sample) // max(1, len(sample))
+
+    return max(LAYOUTS, key=matches)
+
+
+def _entries(lines: list[tuple[int, str]], layout: str) -> list[tuple[int, str]]:
+    """Only where counts come first can `#` begin a comment."""
+    return [entry for entry in lines if not entry[1].startswith("#")] if layout == "count token" else lines
+
+
+def _count(text: str) -> int:
+    """Morfessor's expected counts are fractions, and none may round to nothing."""
+    return int(text) if text.isdigit() else math.floor(float(text)) + 1

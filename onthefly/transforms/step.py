@@ -1,0 +1,52 @@
+"""A transform as a config lists it: plain values, which pass between processes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onthefly.errors import ConfigError
+from onthefly.tokens.scheme import UNSEGMENTED, Pair, Scheme
+from onthefly.transforms import registry
+from onthefly.transforms.base import Joiner, Transform
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    occurrence: int  # how many steps of this name come before it
+    values: dict[str, Any]  # the options that were set
+
+    @property
+    def kind(self) -> type[Transform]:
+        return registry.find(self.name)
+
+    @property
+    def options(self) -> Any:
+        return self.kind.Options(**self.values)
+
+    @property
+    def label(self) -> str:
+        """Its name in statistics and in its random keys. A function's file is left out, so that it can move."""
+        name = self.name.rpartition(":")[2]
+        return f"{name}#{self.occurrence + 1}" if self.occurrence else name
+
+
+def schemes_along(steps: Sequence[Step]) -> list[Pair[Scheme]]:
+    """What the sides hold before each step, and after the last."""
+    schemes = [UNSEGMENTED]
+    for step in steps:
+        schemes.append(step.kind.schemes(step.options, schemes[-1]))
+    return schemes
+
+
+def check_chain(stages: Sequence[Sequence[Step]], aligned: bool) -> None:
+    """Refuse a corpus's chain, given for each stage, if it cannot work whatever the files hold."""
+    for steps in stages:
+        schemes_along(steps)
+        for number, step in enumerate(steps):
+            if issubclass(step.kind, Joiner) and number:
+                raise ConfigError(f"{step.name} joins lines, so it must come first, and only one transform may do so.")
+            if issubclass(step.kind, Joiner) and step not in stages[0]:
+                raise ConfigError(f"{step.name} makes fixed groups, so its options cannot differ by stage.")
+            if aligned and not step.kind.keeps_alignment:
+                raise ConfigError(f"{step.name} cannot keep alignments right. Remove it, or remove path_align.")

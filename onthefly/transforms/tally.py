@@ -1,0 +1,49 @@
+"""Statistics of the work on some lines."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Tally:
+    counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # by path, as in ("news", "dropped", "empty")
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by stage of the work
+
+    def add(self, amount: int, *path: str) -> None:
+        if amount:
+            self.counts[path] += int(amount)
+
+    def copy(self) -> "Tally":
+        return Tally(self.counts.copy(), self.seconds.copy())
+
+    def merge(self, other: "Tally") -> None:
+        self.counts.update(other.counts)
+        for stage, seconds in other.seconds.items():
+            self.seconds[stage] += seconds
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[stage] += time.perf_counter() - started
+
+    def nested(self) -> dict[str, Any]:
+        """The counts as dicts within dicts."""
+        tree: dict[str, Any] = {}
+        for (*inside, leaf), amount in sorted(self.counts.items()):
+            node = tree
+            for key in inside:
+                node = node.setdefault(key, {})
+            node[leaf] = amount
+        return tree
+
+    def add_nested(self, tree: dict[str, Any], *inside: str) -> None:
+        for key, value in tree.items():
+            if isinstance(value, dict):
+                self.add_nested(value, *inside, key)
+            else:
+                self.add(value, *inside, key)
