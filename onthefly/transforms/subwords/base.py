@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from onthefly.errors import ConfigError
+from onthefly.errors import ConfigError, DataError
 from onthefly.options import Options, Probability
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
@@ -108,6 +108,13 @@ class Tokenizer(Transform):
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
         return self.segmenters[side].join(tokens) if side in self.segmenters else tokens
+
+
+def read_model(context: Context, path: str) -> bytes:
+    try:
+        return context.assets.read(path)
+    except DataError as error:
+        raise DataError(f"{error} To learn a model there, run build_vocab with learn_subwords: true.") from error
 
 
 def require_words(name: str, before: Pair[Scheme]) -> None:

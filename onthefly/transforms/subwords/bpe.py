@@ -8,13 +8,21 @@ from functools import cached_property
 import numpy as np
 
 from onthefly.errors import DataError
+from onthefly.files import decode, split_lines
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import BPE, SideName
 from onthefly.tokens.symbols import SymbolMap
 from onthefly.transforms.base import Context
-from onthefly.transforms.subwords.base import AlphaOptions, ModelOptions, Segmenter, ThresholdOptions, Tokenizer
+from onthefly.transforms.subwords.base import (
+    AlphaOptions,
+    ModelOptions,
+    Segmenter,
+    ThresholdOptions,
+    Tokenizer,
+    read_model,
+)
 from onthefly.transforms.subwords.joining import join_between_markers
 from onthefly.transforms.subwords.letters import letters_of
 from onthefly.transforms.subwords.merges import Merges
@@ -135,12 +143,9 @@ class BpeModel:
 
 def read_merges(context: Context, path: str) -> tuple[bool, list[str], list[str]]:
     """Whether the file has version 0.1, and the left and the right part of each merge."""
+    content = read_model(context, path)
     try:
-        context.assets.read(path)
-    except DataError as error:
-        raise DataError(f"{error} To learn a model there, run build_vocab with learn_subwords: true.") from error
-    try:
-        lines = context.assets.lines(path)
+        lines = split_lines(decode(content, path))
     except DataError as error:
         raise DataError(f"{error} {REMEDY}") from error
     version, first = "0.1", 0

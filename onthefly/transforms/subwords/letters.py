@@ -1,6 +1,7 @@
 """Words as rows of letters, each of which is the symbol of one Unicode character."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,6 +13,11 @@ def letters_of(symbols: Symbols, text: Ragged) -> Ragged:
     """The letters of each row of UTF-8 bytes."""
     edges = np.append(np.flatnonzero(text.values & 0xC0 != 0x80), len(text.values))
     return Ragged(symbols.intern_spans(text.values, edges[:-1], edges[1:]), np.searchsorted(edges, text.offsets))
+
+
+def atoms_pattern(atoms: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of these strings, or else one character."""
+    return re.compile("|".join([*map(re.escape, sorted(atoms, key=len, reverse=True)), "."]), re.DOTALL)
 
 
 def interned(symbols: Symbols, rows: Sequence[Sequence[str]]) -> Ragged:

@@ -7,16 +7,18 @@ from onthefly.tokens.kernel import Array, helper, kernel
 ABSENT = -1
 
 
-def empty_table(entries: int) -> Array:
-    """Rows of (key, value), with room to spare because most look-ups miss."""
-    return np.full((1 << (2 * entries + 1).bit_length(), 2), ABSENT, np.int64)
-
-
 def table_of(left: Array, right: Array, values: Array) -> Array:
-    """The table of these pairs. Of a repeated pair, the first value counts."""
-    table = empty_table(len(values))
-    _fill(table, left.astype(np.int64), right.astype(np.int64), values.astype(np.int64))
+    """Rows of (key, value), at least half of them empty. Of a repeated pair, the first value counts."""
+    table = np.full((1 << (2 * len(values) + 1).bit_length(), 2), ABSENT, np.int64)
+    _fill(table, left.astype(np.int64) << 32 | right, values.astype(np.int64))
     return table
+
+
+@helper
+def value_of(table: Array, left: int, right: int) -> int:
+    """The pair's value, or `ABSENT`."""
+    value: int = table[_slot(table, left << 32 | right), 1]
+    return value
 
 
 @helper
@@ -28,24 +30,8 @@ def _slot(table: Array, key: int) -> np.uint64:
     return slot
 
 
-@helper
-def value_of(table: Array, left: int, right: int) -> int:
-    """The pair's value, or `ABSENT`."""
-    value: int = table[_slot(table, left << 32 | right), 1]
-    return value
-
-
-@helper
-def set_default(table: Array, left: int, right: int, value: int) -> int:
-    """The pair's value, which becomes `value` if it has none."""
-    key = left << 32 | right
-    slot = _slot(table, key)
-    if table[slot, 0] == ABSENT:
-        table[slot, 0], table[slot, 1] = key, value
-    return np.int64(table[slot, 1])  # type: ignore[return-value]
-
-
 @kernel
-def _fill(table: Array, left: Array, right: Array, values: Array) -> None:
-    for i in range(len(values)):
-        set_default(table, left[i], right[i], values[i])
+def _fill(table: Array, keys: Array, values: Array) -> None:
+    for i in range(len(keys) - 1, -1, -1):
+        slot = _slot(table, keys[i])
+        table[slot, 0], table[slot, 1] = keys[i], values[i]

@@ -1,15 +1,15 @@
 """Splitting the pieces that a vocabulary lacks."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from onthefly.errors import DataError
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SideName
-from onthefly.tokens.symbols import SymbolMap
 from onthefly.transforms.base import Context
 from onthefly.transforms.subwords.letters import interned
+from onthefly.transforms.subwords.marks import Marks
 from onthefly.transforms.subwords.store import Splits
 
 Allowed = Callable[[str], bool]
@@ -22,21 +22,17 @@ class Restriction:
 
     def __init__(self, context: Context, split: Split, lists: list[Container[str]]) -> None:
         self._symbols, self._split, self._lists = context.symbols, split, lists
-        self._changes = SymbolMap(context.symbols, self._find_changes)
+        self._changes = Marks(context.symbols, lambda piece: split(piece, self._allowed) != [piece])
         self._splits = Splits(context, self._split_all)
 
     def __call__(self, side: Ragged) -> Ragged:
-        return self._splits(side) if self._changes(side.values).any() else side
+        return self._splits(side) if len(self._changes.places(side.values)) else side
 
     def _allowed(self, piece: str) -> bool:
         for pieces in self._lists:  # noqa: SIM110, a generator would take three times as long
             if piece not in pieces:
                 return False
         return True
-
-    def _find_changes(self, pieces: Array) -> Array:
-        changes = [self._split(piece, self._allowed) != [piece] for piece in self._symbols.strings(pieces)]
-        return (pieces >= self._symbols.reserved_count) & changes
 
     def _split_all(self, pieces: Array) -> Ragged:
         return interned(self._symbols, [self._split(piece, self._allowed) for piece in self._symbols.strings(pieces)])
@@ -49,6 +45,20 @@ def restriction(context: Context, side: SideName, split: Split, options: Any = N
     if path and threshold:
         lists.append(context.shared((_frequent, path, threshold), lambda: _frequent(context, path, threshold)))
     return context.shared((Restriction, split, *map(id, lists)), lambda: Restriction(context, split, lists))
+
+
+def best_split(piece: str, scores: Mapping[str, float], allowed: Allowed) -> list[str]:
+    """A unigram model's best way to write a piece with smaller ones. Any character will do if nothing else does."""
+    if piece not in scores:
+        return list(piece)
+    best: list[tuple[int, float, list[str]]] = [(0, 0.0, [])]  # by end: minus the gaps so far, the score, the parts
+    for end in range(1, len(piece) + 1):
+        ways = [(best[-1][0] - 1, best[-1][1], [*best[-1][2], piece[end - 1]])]
+        for start, (gaps, score, parts) in enumerate(best):
+            if (part := piece[start:end]) != piece and part in scores and allowed(part):
+                ways.append((gaps, score + scores[part], [*parts, part]))
+        best.append(max(ways))
+    return best[-1][2]
 
 
 def _frequent(context: Context, path: str, threshold: int) -> set[str]:

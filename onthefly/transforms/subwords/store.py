@@ -21,6 +21,10 @@ class Found(NamedTuple):
     starts: Array  # int32 [tokens]: where each token's record begins
     size: int  # the sum of their lengths
 
+    def room(self) -> tuple[Array, Array]:
+        """The values and the offsets for a row of pieces per token. No word has more pieces than its record is long."""
+        return np.empty(self.size, np.int32), np.zeros(len(self.starts) + 1, np.int64)
+
 
 class WordStore:
     """A record for each word, made when the word is first met. `make` returns one row for each of its symbols."""
@@ -87,7 +91,11 @@ class Splits:
         self._store = WordStore(context, np.int32, lambda words: _counted(sparing(context, compute, words)))
 
     def __call__(self, side: Ragged) -> Ragged:
-        return side.split(self._store.map(side, Random(np.zeros(len(side), np.uint64)), _copy))
+        return side.split(self.rows(side))
+
+    def rows(self, side: Ragged) -> Ragged:
+        """A row for each token."""
+        return self._store.map(side, Random(np.zeros(len(side), np.uint64)), _copy)
 
 
 def sparing(context: Context, compute: Callable[[Array], Ragged], words: Array) -> Ragged:
@@ -104,7 +112,8 @@ def _counted(rows: Ragged) -> Ragged:
 
 
 def _copy(side: Ragged, random: Random, found: Found) -> Ragged:
-    return Ragged(found.records, side.offsets).slices(found.starts + 1, found.records[found.starts])
+    everything = Ragged(found.records, np.array([0, len(found.records)]))
+    return everything.slices(found.starts + 1, found.records[found.starts])
 
 
 @kernel

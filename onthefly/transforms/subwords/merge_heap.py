@@ -1,4 +1,4 @@
-"""Byte-pair encoding of a word of any length, with a heap. `merges.py` explains the terms."""
+"""Byte-pair encoding of a word of any length, with a heap. `merge_lists.py` explains the terms."""
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def _pop(heap: Array, size: int) -> int:
 
 
 @kernel
-def merge_long_word(
+def merge_by_heap(
     units: Array, table: Array, stepwise: bool, survival: float, key: np.uint64, counter: int,
     scratch: Array, out: Array,
 ) -> int:  # fmt: skip

@@ -1,0 +1,52 @@
+"""SentencePiece as a transform."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.random import Random
+from onthefly.tokens.scheme import SPACER, SideName
+from onthefly.transforms.subwords.base import (
+    AlphaOptions,
+    ModelOptions,
+    NbestOptions,
+    Segmenter,
+    ThresholdOptions,
+    Tokenizer,
+)
+from onthefly.transforms.subwords.restriction import Restriction, restriction
+from onthefly.transforms.subwords.spm_model import SpmModel
+
+
+class SentencePiece(Tokenizer):
+    """Splits text with a SentencePiece model; `▁` starts each word. In training, a `subword_nbest` other than 0 or 1
+    samples: segmentations of a unigram model, or dropped merges of a BPE model.
+    """
+
+    name = "sentencepiece"
+    scheme = SPACER
+
+    class Options(ThresholdOptions, NbestOptions, AlphaOptions, ModelOptions):
+        pass
+
+    def segmenter(self, side: SideName) -> Segmenter:
+        model = SpmModel.load(self.context, self.option(side, "subword_model"))
+        restrict = restriction(self.context, side, model.split, self.options)
+        return SpmSegmenter(model, self.nbest(side), self.alpha(side), restrict)
+
+
+@dataclass(frozen=True)
+class SpmSegmenter(Segmenter):
+    model: SpmModel
+    nbest: int
+    alpha: float
+    restrict: Restriction
+
+    def __call__(self, side: Ragged, random: Random) -> Ragged:
+        return self.restrict(self.model.segment(side, random, self.nbest, self.alpha))
+
+    def inventory(self, characters: set[str]) -> Iterable[str]:
+        return self.model.inventory(characters)
+
+    def join(self, pieces: list[str]) -> list[str]:
+        return self.model.join(pieces)
