@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from onthefly.config.training import OptimizerOptions, TrainingOptions
+from onthefly.errors import ConfigError
 
 ADAMS = ("adam", "fusedadam", "sparseadam")
+MISFIT = "the checkpoint's optimizer state does not fit the model. Set reset_optim: states."
 
 
 def optimizer_kind(options: OptimizerOptions) -> str:
@@ -58,6 +60,18 @@ def _torch_optimizer(parameters: list[nn.Parameter], options: OptimizerOptions) 
     return torch.optim.SGD(parameters)
 
 
+def _fitted(moment: Tensor, parameter: Tensor) -> Tensor:
+    """With rows of zeros for tokens that were appended. The fused kernels check no shapes, so this must."""
+    if moment.dim() == 0:
+        return moment
+    if 1 < len(moment) < len(parameter):
+        moment = torch.cat([moment, moment.new_zeros(len(parameter) - len(moment), *moment.shape[1:])])
+    factored = [(len(parameter), 1), (1, parameter.shape[-1])]  # Adafactor's rows and columns
+    if moment.shape not in (parameter.shape, *factored):
+        raise ConfigError(MISFIT)
+    return moment
+
+
 class Optimizer:
     """It holds frozen parameters too, so that its state still fits when a later run freezes others."""
 
@@ -83,7 +97,14 @@ class Optimizer:
         return {"moments": self.inner.state_dict()["state"], "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.inner.load_state_dict(self.inner.state_dict() | {"state": state["moments"]})
+        if max(state["moments"], default=0) >= len(self.parameters):
+            raise ConfigError(MISFIT)
+        moments = {
+            number: {name: _fitted(moment, self.parameters[number]) for name, moment in stored.items()}
+            for number, stored in state["moments"].items()
+        }
+        fresh = self.inner.state_dict()
+        self.inner.load_state_dict(fresh | {"state": fresh["state"] | moments})
         if state["scaler"] and not self.options.loss_scale:
             self.scaler.load_state_dict(state["scaler"])
 
