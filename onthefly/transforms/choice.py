@@ -11,7 +11,7 @@ from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.tokens.random import Random, uniform
 from onthefly.tokens.scheme import SIDES, WORDS, Scheme, SideName
-from onthefly.tokens.symbols import Cache, SymbolMap, Symbols
+from onthefly.tokens.symbols import Cache, Symbols
 from onthefly.transforms.base import Context, Transform
 
 
@@ -82,9 +82,9 @@ class Pool:
     """The ordinary tokens of a vocabulary, to draw noise from."""
 
     def __init__(self, tokens: list[str], symbols: Symbols) -> None:
-        self.ranks = {token: rank for rank, token in enumerate(tokens)}
-        self._symbols = Cache(symbols, lambda: symbols.intern(tokens))
-        self._rank_of = SymbolMap(symbols, lambda new: [self.ranks.get(token, -1) for token in symbols.strings(new)])
+        self.tokens = dict.fromkeys(tokens)  # an ordered set
+        self._symbols = Cache(symbols, lambda: symbols.intern(self.tokens))
+        self._ranks = Cache(symbols, self._rank_table)
 
     @staticmethod
     def of(context: Context, side: SideName) -> "Pool":
@@ -104,13 +104,20 @@ class Pool:
 
     def draw(self, random: Random) -> Array:
         """One symbol for each key."""
-        return self._symbols.get()[random.integers(len(self.ranks))]
+        return self._symbols.get()[random.integers(len(self.tokens))]
 
     def draw_other(self, than: Array, random: Random) -> Array:
         """For each symbol of `than`, a different one."""
-        ranks = self._rank_of(than)
-        steps = 1 + random.integers(len(self.ranks) - (ranks >= 0))
-        return self._symbols.get()[(ranks + steps) % len(self.ranks)]
+        ranks = self._ranks.get().take(than, mode="clip")
+        steps = 1 + random.integers(len(self.tokens) - (ranks >= 0))
+        return self._symbols.get()[(ranks + steps) % len(self.tokens)]
+
+    def _rank_table(self) -> Array:
+        """For each symbol its number in the pool, or -1, which the last entry is too."""
+        symbols = self._symbols.get()
+        ranks = np.full(symbols.max() + 2, -1, np.int32)
+        ranks[symbols] = np.arange(len(symbols))
+        return ranks
 
 
 def _as_words(pieces: list[str], scheme: Scheme) -> list[str]:

@@ -148,7 +148,7 @@ class WordBoundaryNoise(TemperedNoise):
         return _replaced(side, places.values, after)
 
     def _toggled(self, name: SideName, pieces: Array) -> Array:
-        scheme, known = self.context.schemes.of(name), Pool.of(self.context, name).ranks
+        scheme, known = self.context.schemes.of(name), Pool.of(self.context, name).tokens
         head, tail = scheme.starts or scheme.continued, scheme.continues
 
         def toggled(piece: str) -> str:
