@@ -1,8 +1,7 @@
 """The keys of `translate` and of `Translator`."""
 
-import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -15,11 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-from onthefly.config.problems import Problems, suggest
+from onthefly.config.opennmt_translate import adapted
+from onthefly.config.problems import Problems
 from onthefly.corpus.options import BadLines, PathText
 from onthefly.options import Many, Options, Probability
 
-log = logging.getLogger(__name__)
 Kind = TypeVar("Kind", bound=Options)
 CONTINUATION_LIMIT = 250
 
@@ -129,6 +128,8 @@ class TranslationOptions(TranslatorOptions):
     """Keep the finished lines of `output`, and continue after them."""
     overwrite: bool = False
     """Start again although `output` is the unfinished work of an earlier run."""
+    transforms: Many[str | dict[str, Any]] = Field([])
+    """Your own transforms in this list are trusted. It has no other effect: the checkpoint's are applied."""
 
     @property
     def destination(self) -> str:
@@ -139,6 +140,11 @@ class TranslationOptions(TranslatorOptions):
         """The i and the n of `shard`."""
         number, count = (self.shard or "1/1").split("/")
         return int(number), int(count)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _adapt(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        return adapted(values, cls.model_fields)
 
     @field_validator("shard")
     @classmethod
@@ -152,11 +158,9 @@ class TranslationOptions(TranslatorOptions):
 def checked(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
     """The options, or one error that lists every problem."""
     problems = Problems()
-    for key in values.keys() - kind.model_fields.keys():
-        problems.add((key,), f"no such option here.{suggest(key, kind.model_fields)}")
     try:
-        options = kind.model_validate({key: value for key, value in values.items() if key in kind.model_fields})
+        options = kind.model_validate(values)
     except ValidationError as error:
-        problems.add_invalid(error)
+        problems.add_invalid(error, kind.model_fields)
     problems.raise_any()
     return options
