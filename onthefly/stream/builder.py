@@ -47,8 +47,8 @@ class Builder:
                 units, epochs = self.pipeline.draw(name, order.seed, start, stop)
             for chunk in self.pipeline.chunks(name, order.stage, order.seed, units, epochs, tally):
                 with tally.timing("the vocabulary"):
-                    chunk = self._fitting(name, chunk, tally)
-                    parts.append(self._encode(name, chunk, tally))
+                    chunk = self.fitting(name, chunk, tally)
+                    parts.append(self.encode(name, chunk, tally))
                 if check:
                     check.add(chunk, parts[-1], self.pipeline.chains[name][order.stage].schemes)
         if check:
@@ -58,7 +58,7 @@ class Builder:
         with tally.timing("batching"):
             return self._batch(Examples.concatenate(parts), key_of(order.seed, repr(order.spans)), tally)
 
-    def _fitting(self, name: str, chunk: Chunk, tally: Tally) -> Chunk:
+    def fitting(self, name: str, chunk: Chunk, tally: Tally) -> Chunk:
         """In validation an example that is too wide goes alone instead."""
         config = self.config
         limits = [config.pack] * bool(config.pack) + [self._size] * (config.batch_type == "tokens")
@@ -70,7 +70,7 @@ class Builder:
         tally.add(len(chunk) - fits.sum(), name, "dropped", reason)
         return chunk.keep(fits)
 
-    def _encode(self, name: str, chunk: Chunk, tally: Tally) -> Examples:
+    def encode(self, name: str, chunk: Chunk, tally: Tally) -> Examples:
         vocabs = self.plan.vocabs
         words = {"src": chunk.src, "tgt": chunk.tgt} if self.config.has_target else {"tgt": chunk.src}
         sides = {}

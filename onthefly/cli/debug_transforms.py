@@ -1,0 +1,55 @@
+"""Show examples after each transform, exactly as training sees them.
+
+Without flags, it shows the first examples that training draws from each corpus of data.yaml. It works before
+build_vocab has run.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import fields
+
+from onthefly.cli.arguments import add_config, config_from, flag
+from onthefly.errors import ConfigError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    flag(parser, "corpus", metavar="NAME", help="only this corpus, or its transforms for -text and -src")
+    flag(parser, "line", metavar="N", type=at_least(1), nargs="+", help="these lines of the corpus, from 1")
+    flag(parser, "epoch", metavar="E", type=at_least(0), default=0, help="as in this epoch, from 0")
+    flag(parser, "samples", metavar="K", type=at_least(1), default=1, help="each line in K successive epochs")
+    flag(parser, "examples", metavar="N", type=at_least(1), help="this many lines of each corpus (default: 3)")
+    flag(parser, "stage", metavar="S", type=at_least(0), default=0, help="with this stage's options, from 0")
+    flag(parser, "valid", action="store_true", help="as in validation: without noise or sampling")
+    flag(parser, "text", metavar=("SOURCE", "TARGET"), nargs="+", help="try this text")
+    flag(parser, "src", metavar="FILE", help="try the lines of this file (- is standard input)")
+    flag(parser, "tgt", metavar="FILE", help="with these targets")
+    flag(parser, "json", action="store_true", help="print one JSON object a line")
+    flag(parser, "src_output", metavar="FILE", help="write the transformed sources to this file")
+    flag(parser, "tgt_output", metavar="FILE", help="write the transformed targets to this file")
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def number(word: str) -> int:
+        value = int(word.replace(",", ""))  # as messages print it
+        if value < least:
+            raise argparse.ArgumentTypeError(f"it counts from {least}")
+        return value
+
+    return number
+
+
+def run(args: argparse.Namespace) -> None:
+    _check(args)
+    from onthefly.report.debug import Request, debug
+
+    debug(config_from(args), Request(**{field.name: getattr(args, field.name) for field in fields(Request)}))
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.text and len(args.text) > 2:
+        raise ConfigError('-text takes a source and perhaps a target. Put quotes around each: -text "a b c".')
+    if args.text and args.src:
+        raise ConfigError("give either -text or -src.")
+    if args.tgt and not args.src:
+        raise ConfigError("-tgt needs -src, the file of its sources.")

@@ -1,0 +1,130 @@
+"""What `debug_transforms` does with its flags."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from onthefly.config.problems import suggest
+from onthefly.config.schema import Config, Split
+from onthefly.corpus.compression import open_text
+from onthefly.errors import ConfigError, DataError
+from onthefly.files import decode, replacing, split_lines
+from onthefly.report.changes import why_dropped
+from onthefly.report.preview import preview_plan
+from onthefly.report.trace import Example, Selection, Trace, Tracer
+from onthefly.report.view import View
+from onthefly.tokens.scheme import SIDES, Pair
+from onthefly.transforms.tally import Tally
+
+log = logging.getLogger(__name__)
+JSON_VERSION = 1
+EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command's flags."""
+
+    corpus: str | None
+    line: list[int] | None
+    epoch: int
+    samples: int
+    examples: int | None
+    stage: int
+    valid: bool
+    text: list[str] | None
+    src: str | None
+    tgt: str | None
+    json: bool
+    src_output: str | None
+    tgt_output: str | None
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return {side: path for side, path in zip(SIDES, (self.src_output, self.tgt_output), strict=True) if path}
+
+
+def debug(config: Config, request: Request) -> None:
+    if request.corpus is not None and request.corpus not in config.data:
+        choices = f"{suggest(request.corpus, config.data)} The corpora are {', '.join(sorted(config.data))}."
+        raise ConfigError(f'there is no corpus "{request.corpus}".{choices}')
+    if request.tgt_output and not config.has_target:
+        raise ConfigError("a language model's examples have one side. Use -src_output alone.")
+    split: Split = "valid" if request.valid or request.corpus in config.names("valid") else "train"
+    text = _given_text(request)
+    tracer = Tracer(preview_plan(config), split, request.stage)
+    names = [request.corpus] if request.corpus else config.names(split) or config.names("train")
+    selections = [each.in_epochs(request.samples) for each in _selections(tracer, names, text, request)]
+    if request.outputs:
+        tally = Tally()
+        _write((example for each in selections for example in tracer.results(each, tally)), request.outputs)
+        for (name, kind, *reason), count in tally.counts.items():
+            if kind == "dropped":
+                log.warning('corpus "%s": %s dropped %s.', name, f"{count:,}", why_dropped(reason[0]))
+    if request.json or not request.outputs:
+        _show((trace for each in selections for trace in tracer.traces(each)), request.json)
+
+
+def _selections(tracer: Tracer, names: list[str], text: Pair[list[str]] | None, request: Request) -> list[Selection]:
+    steps, config = tracer.plan.steps, tracer.plan.config
+    if text is not None:  # one corpus stands for all that would treat the text alike
+        names = sorted({repr((steps[name], config.is_reversed(name))): name for name in reversed(names)}.values())
+    if len(names) > 1 and (request.line or (text is not None and request.outputs)):
+        raise ConfigError(f"say which corpus is meant: add -corpus with one of {', '.join(names)}.")
+    if text is not None:
+        text = Pair(text.src[: request.examples], text.tgt[: request.examples])
+        return [tracer.of_text(name, text, request.epoch, request.line[0] if request.line else 1) for name in names]
+    if request.line:
+        return [tracer.at_lines(names[0], request.line, request.epoch)]
+    return [tracer.drawn(name, request.examples or EXAMPLES, request.epoch) for name in names]
+
+
+def _given_text(request: Request) -> Pair[list[str]] | None:
+    """Without a target, text is its own."""
+    if request.text:
+        # A terminal that is not in UTF-8 may pass bytes that are no text.
+        sides = [split_lines(decode(text.encode(errors="surrogateescape"), "-text")) or [""] for text in request.text]
+    elif request.src:
+        sides = [_read_lines(path) for path in (request.src, request.tgt) if path]
+    else:
+        return None
+    if len(sides[0]) != len(sides[-1]):
+        src, tgt = ("the source", "the target") if request.text else (request.src, request.tgt)
+        raise DataError(f"{src} has {len(sides[0]):,} lines but {tgt} has {len(sides[-1]):,}. Make them equally long.")
+    return Pair(sides[0], sides[-1])
+
+
+def _read_lines(path: str) -> list[str]:
+    try:
+        with open_text(path) as file:
+            return split_lines(decode(file.read(), path))
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
+
+
+def _show(traces: Iterable[Trace], as_json: bool) -> None:
+    view = View(sys.stdout)
+    for trace in traces:
+        if as_json:
+            _print_json(trace)
+        else:
+            view.trace(trace)
+
+
+def _print_json(record: Any) -> None:
+    print(json.dumps({"version": JSON_VERSION} | asdict(record)))
+
+
+def _write(examples: Iterable[Example], paths: dict[str, str]) -> None:
+    with ExitStack() as stack:
+        files = {side: stack.enter_context(replacing(paths[side])) for side in SIDES if side in paths}
+        count = 0
+        for example in examples:
+            count += 1
+            for side, file in files.items():
+                file.write((" ".join(example[side]).replace("\n", " ") + "\n").encode())
+    log.info("Wrote %s examples to %s.", f"{count:,}", " and ".join(paths.values()))
