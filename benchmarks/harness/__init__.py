@@ -1,0 +1,1 @@
+"""What the benchmark scripts share. Run the scripts from the project's root."""

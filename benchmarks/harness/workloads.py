@@ -1,0 +1,79 @@
+"""The workloads, as flat settings that onthefly and OpenNMT-py both read, and the peers' copies of them."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from harness.drivers.timing import Settings
+from harness.results import FOLDER
+from harness.systems import execute
+from onthefly.tokens.vocabulary_file import read_vocabulary, write_vocabulary
+
+CONFIGS = Path("../shared/configs")
+BART = "multi30k-noise+bart"
+LOADER_WORKLOADS = ["multi30k-bpe", "multi30k-unigram", "ntrex-bpe", "multi30k-noise", BART]
+SPAN_MASKING = {
+    "mask_ratio": 0.3,
+    "mask_length": "span-poisson",
+    "poisson_lambda": 3.0,
+    "replace_length": 1,
+    "src_subword_type": "sentencepiece",  # how the peers' bart finds the starts of words
+}
+
+
+def read(name: str) -> Settings:
+    if name == BART:
+        settings = read("multi30k-noise")
+        *noise, last = settings["transforms"]
+        return settings | SPAN_MASKING | {"transforms": [*noise, "bart", last]}
+    path = CONFIGS / f"{name}.yaml"
+    if not path.exists():
+        sys.exit(f"{path} is missing. Run the benchmarks from the project's root, with the workloads in {CONFIGS}.")
+    return yaml.safe_load(path.read_text())
+
+
+def prepare(name: str, folder: Path) -> Settings:
+    """The workload with a fresh vocabulary. Only the places that it writes to are changed."""
+    settings = read(name) | {"src_vocab": str(folder / f"{name}.vocab"), "save_data": str(folder / name)}
+    build_vocab(settings)
+    return settings
+
+
+def build_vocab(settings: Settings) -> None:
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        yaml.safe_dump(settings, file)
+        execute([sys.executable, "-m", "onthefly", "build_vocab", "-config", file.name])
+
+
+def on_corpus(settings: Settings, src: Path, tgt: Path) -> Settings:
+    return settings | {"data": {"generated": {"path_src": str(src), "path_tgt": str(tgt), "weight": 1}}}
+
+
+def fastest_route(settings: Settings) -> Settings:
+    """The peers' `bpe` runs subword-nmt in Python. `onmt_tokenize` does the same job in C++."""
+    if "bpe" not in settings["transforms"]:
+        return settings
+    changes: Settings = {"transforms": ["onmt_tokenize" if name == "bpe" else name for name in settings["transforms"]]}
+    for side in ("src", "tgt"):
+        changes[f"{side}_subword_type"] = "bpe"
+        changes[f"{side}_onmttok_kwargs"] = {"mode": "space", "joiner_annotate": True, "joiner": "@@"}
+    return settings | changes
+
+
+def for_peers(settings: Settings) -> Settings:
+    """Their fastest route, and the vocabulary without the tokens that they cannot read."""
+    counts, path = read_vocabulary(settings["src_vocab"]).counts, settings["src_vocab"] + ".peers"
+    write_vocabulary(path, {token: count for token, count in counts.items() if token.split() == [token]})
+    return fastest_route(settings) | {"src_vocab": path}
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder that is deleted afterwards. It is under build/, since the system's temporary folder may be in memory."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+        yield Path(folder)
