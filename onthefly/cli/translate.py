@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from onthefly.config.translation import TranslationOptions
+    from onthefly.config.translation import TranslateOptions
 
-    options = options_from(args, TranslationOptions)
+    options = options_from(args, TranslateOptions)
 
     from onthefly.training.decoding.job import translate_file  # after the check of the keys, since torch loads slowly
 

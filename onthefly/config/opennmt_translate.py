@@ -4,8 +4,11 @@ import logging
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from onthefly.config.opennmt import is_opennmt_key
+
 log = logging.getLogger(__name__)
 OFF = ("none", "false", "0", "0.0", "-0.0", "", "[]")
+TRAINING_MEANINGS = (("resume", "auto"), ("output", "torch"), ("output", "numpy"))  # of keys that both commands have
 
 INERT = {
     "fp32", "verbose", "report_time", "log_file", "log_file_level", "shard_size", "save_config", "profile",
@@ -37,23 +40,37 @@ LACKING = {
 
 def adapted(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """The values without the keys that have no effect. The user's own transforms that they list are trusted."""
+    own = [name for name in _transform_names(values) if ":" in name]
     values = {key: value for key, value in values.items() if (key, value) != ("precision", "")}
-    others = values.keys() - set(known)
-    if own := [name for name in _transform_names(values) if ":" in name]:
-        values["trust"] = [*_as_list(values.get("trust", [])), *own]
-    if "data" in others:
-        log.info("This is a training config. Only its keys that `translate` has apply; the rest is the checkpoint's.")
-        return {key: value for key, value in values.items() if key in known}
-
     if refused := [key for key in values if key in LACKING and str(values[key]).lower() not in OFF]:
         raise ValueError(". ".join(f"{key} asks for what onthefly lacks: {LACKING[key]}" for key in refused))
+    if "data" in values:
+        values = _without_training_keys(values, known)
+
+    others = values.keys() - set(known)
     if inert := sorted(others & INERT):
         log.warning("No effect here: %s", ", ".join(inert))
     others -= INERT | LACKING.keys()
-    if (others or "transforms" in values) and (stored := sorted(values.keys() & _transform_keys())):
-        log.warning("No effect, because the checkpoint's own transforms are applied: %s", ", ".join(stored))
-        others -= set(stored)
+    if others or "transforms" in values:
+        stored = values.keys() & _transform_keys() | (others if own else set())  # their options can have any name
+        if stored:
+            log.warning("No effect, because the checkpoint's own transforms are applied: %s", ", ".join(sorted(stored)))
+        others -= stored
+    if own:
+        values["trust"] = [*_as_list(values.get("trust", [])), *own]
     return {key: value for key, value in values.items() if key in known or key in others}
+
+
+def _without_training_keys(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    from onthefly.config.schema import Config
+
+    log.info("This is a training config. Only its keys that `translate` has apply; the rest is the checkpoint's.")
+    training = (Config.model_fields.keys() | {"allow_unknown_keys", "single_pass"}) - set(known) | _transform_keys()
+    return {
+        key: value
+        for key, value in values.items()
+        if key not in training and (key, value) not in TRAINING_MEANINGS and (key in known or not is_opennmt_key(key))
+    }
 
 
 def _transform_keys() -> set[str]:

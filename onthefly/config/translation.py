@@ -109,7 +109,7 @@ class TranslatorOptions(SearchOptions):
         return self.device == "cuda" if self.device else self.gpu >= 0
 
 
-class TranslationOptions(TranslatorOptions):
+class TranslateOptions(TranslatorOptions):
     """Every key of `onthefly translate`."""
 
     model: Annotated[Many[PathText], Field(min_length=1)]

@@ -212,3 +212,11 @@ def test_each_line_is_answered_before_the_next_is_sent(make_checkpoint):
         finally:
             deadline.cancel()
     assert process.returncode == 0
+
+
+def test_a_training_config_changes_nothing_and_hides_no_mistake(translate, tmp_path):
+    (tmp_path / "train.yaml").write_text(
+        "data: {a: {path_src: a}}\nresume: auto\noutput: numpy\nrnn_size: 8\ntransforms: [bpe]\nsrc_subword_model: a"
+    )
+    assert translate("-config", "train.yaml") == translate()
+    assert "Did you mean beam_size" in translate("-config", "train.yaml", "-beamsize", "2", fails=True)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from onthefly.config.translation import TranslationOptions
+from onthefly.config.translation import TranslateOptions
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand, read_bytes, replacing
 
@@ -35,7 +35,7 @@ class Destination:
             self.file.flush()
 
 
-def check_destination(options: TranslationOptions) -> None:
+def check_destination(options: TranslateOptions) -> None:
     """What can be refused before the model is loaded."""
     name = options.destination
     if name.endswith(PACKED_SUFFIXES):
@@ -49,7 +49,7 @@ def check_destination(options: TranslationOptions) -> None:
 
 
 @contextmanager
-def open_destination(options: TranslationOptions, job: dict[str, Any]) -> Iterator[Destination]:
+def open_destination(options: TranslateOptions, job: dict[str, Any]) -> Iterator[Destination]:
     """`job` holds whatever decides the content, as JSON values."""
     name = options.destination
     if name == "-":
@@ -105,7 +105,7 @@ def _lock(file: BinaryIO, name: str) -> None:
         pass  # some network file systems have no locks
 
 
-def _check_note(note: Path, options: TranslationOptions, job: dict[str, Any]) -> None:
+def _check_note(note: Path, options: TranslateOptions, job: dict[str, Any]) -> None:
     name = options.destination
     if not options.resume:
         if not options.overwrite:

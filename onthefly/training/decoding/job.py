@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from onthefly.config.translation import SearchOptions, TranslationOptions, TranslatorOptions
+from onthefly.config.translation import SearchOptions, TranslateOptions, TranslatorOptions
 from onthefly.errors import DataError
 from onthefly.progress import progress
 from onthefly.training.decoding.destination import check_destination, open_destination
@@ -17,7 +17,7 @@ from onthefly.training.decoding.translator import Translator, drawn_seed
 log = logging.getLogger(__name__)
 
 
-def translate_file(options: TranslationOptions) -> None:
+def translate_file(options: TranslateOptions) -> None:
     check_destination(options)
     first, last = shard_lines(options.src, *options.part)
     with open_windows(options.src) as windows:
@@ -43,21 +43,21 @@ def translate_file(options: TranslationOptions) -> None:
     log.info("Translated %s lines in %.1f s to %s.", f"{position - start:,}", seconds, destination.label)
 
 
-def _translator(options: TranslationOptions) -> Translator:
+def _translator(options: TranslateOptions) -> Translator:
     keywords = options.model_dump(include=set(TranslatorOptions.model_fields))
     if options.samples and options.seed == -1:
         keywords["seed"] = drawn_seed()
     return Translator(options.model, **keywords)
 
 
-def _job(options: TranslationOptions, translator: Translator, head: Window) -> dict[str, Any]:
+def _job(options: TranslateOptions, translator: Translator, head: Window) -> dict[str, Any]:
     """What must be the same for one run to continue another's output. Files may move, and batches may change."""
     keys = {*SearchOptions.model_fields, "transforms_from", "with_score", "shard"} - {"batch_size", "batch_type"}
     first_line = xxhash.xxh3_64_hexdigest(b"".join(head.lines[:1]).removesuffix(b"\r"))
     return options.model_dump(mode="json", include=keys) | {"model": translator.digest(), "input": first_line}
 
 
-def _output_lines(translator: Translator, window: Window, options: TranslationOptions) -> list[str]:
+def _output_lines(translator: Translator, window: Window, options: TranslateOptions) -> list[str]:
     if not window.lines:
         return []
     found = translator.translate_n_best(decoded(window, options.src, options.bad_lines), window.first)
