@@ -105,9 +105,11 @@ def _column_names(header: _Line, label: str) -> list[str]:
 def _column_place(column: int | str, names: list[str], label: str) -> int:
     if isinstance(column, int) and (not names or column <= len(names)):
         return column - 1
-    if isinstance(column, str) and names.count(column) == 1:
-        return names.index(column)
-    problem = "several columns" if column in names else "no column"
+    alike = [place for place, name in enumerate(names) if isinstance(column, str) and name.lower() == column.lower()]
+    places = [place for place in alike if names[place] == column] or alike
+    if len(places) == 1:
+        return places[0]
+    problem = "several columns" if places else "no column"
     raise DataError(f"{label}, line 1: {problem} {column!r} among {_brief(names)}. Check `columns` and `fields`.")
 
 

@@ -104,7 +104,7 @@ def _find_ends(text: Array, out: Array) -> int:
         for i in range(64):
             mask |= np.uint64(part[i] == LF) << np.uint64(i)
         while mask:
-            out[found] = start + np.int64(trailing_zeros(mask)) + 1
+            out[found] = start + np.int64(trailing_zeros(mask)) + 1  # type: ignore[call-arg]
             found += 1
             mask &= mask - np.uint64(1)
     for at in range(whole, len(text)):

@@ -23,7 +23,7 @@ def test_tsv_gives_the_chosen_columns_and_numbers_without_quoting(desk):
 
 def test_each_tsv_shard_has_its_own_header(desk):
     desk.write("1.tsv", "\ufeffen\tde\tscore\none\teins\t1\n")
-    desk.write("2.tsv", "score\tde\ten\n2\tzwei\ttwo\n3\tdrei\tthree\n")
+    desk.write("2.tsv", "Score\tDE \ten\n2\tzwei\ttwo\n3\tdrei\tthree\n")
     keys = {"path_tsv": "*.tsv", "columns": ["en", "de"], "fields": ["score"], "max_lines": 2}
     assert desk.pairs(**keys) == [("one", "eins"), ("two", "zwei")]
     assert desk.lines(**keys).fields["score"].tolist() == [1, 2]

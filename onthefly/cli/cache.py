@@ -1,0 +1,66 @@
+"""Index corpora ahead of training, list what the cache holds, or empty it."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from onthefly.cli.arguments import add_config, config_from, flag
+from onthefly.errors import DataError
+from onthefly.terminal import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    add_config(actions.add_parser("build", help="index and check every corpus of a config"))
+    for name, purpose in (("list", "show the files of the cache"), ("clean", "remove those that no job is using")):
+        action = actions.add_parser(name, help=purpose)
+        flag(action, "cache_dir", metavar="FOLDER", help="the cache, if it is not the default one")
+        flag(action, "config", metavar="FILE", help="take cache_dir from this config")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.action == "build":
+        _build(args)
+        return
+    import onthefly
+    from onthefly.corpus.cache import Cache
+
+    cache = Cache(args.cache_dir or (onthefly.load_config(args.config).cache_dir if args.config else None))
+    try:
+        (_list if args.action == "list" else _clean)(cache.folder, dict(_with_sizes(cache.files())))
+    except PermissionError as error:
+        raise DataError(f"cannot open {error.filename}: {error.strerror}. Ask its owner, or set cache_dir.") from error
+
+
+def _build(args: argparse.Namespace) -> None:
+    from onthefly.corpus.corpus import open_corpus
+
+    config = config_from(args)
+    for name, files in config.data.items():
+        print(f"{name}: {open_corpus(name, files, config).size:,} lines", flush=True)
+
+
+def _list(folder: Path, sizes: dict[Path, int]) -> None:
+    from onthefly.corpus.cache import describe
+    from onthefly.corpus.entry import in_bytes
+
+    for about, size in sorted((describe(path), size) for path, size in sizes.items()):
+        print(f"{in_bytes(size):>8}  {printable(about)}")
+    print(f"{in_bytes(sum(sizes.values())):>8}  in all, in {folder}")
+
+
+def _clean(folder: Path, sizes: dict[Path, int]) -> None:
+    from onthefly.corpus.cache import remove_unused
+    from onthefly.corpus.entry import in_bytes
+
+    removed = [size for path, size in sizes.items() if remove_unused(path)]
+    print(f"Removed {len(removed):,} of {len(sizes):,} files ({in_bytes(sum(removed))}) from {folder}.")
+    if len(removed) < len(sizes):
+        print("Running jobs are using the others.")
+
+
+def _with_sizes(paths: list[Path]) -> Iterator[tuple[Path, int]]:
+    for path in paths:
+        with suppress(FileNotFoundError):  # another job has just finished or removed it
+            yield path, path.stat().st_size
