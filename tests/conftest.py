@@ -34,3 +34,21 @@ def hub_file(private_cache):
             pytest.skip(f"cannot download {filename} of {repo}: {error}")
 
     return download
+
+
+@pytest.fixture(scope="session")
+def noisy(tmp_path_factory, private_cache):
+    """The settings of `streams.noisy_settings`, with the files that they need."""
+    from streams import TOY, noisy_settings
+
+    import onthefly
+    from onthefly.runtime.build_vocab import build_vocab
+    from onthefly.transforms.subwords.learn import learn
+
+    folder = tmp_path_factory.mktemp("noisy")
+    text = [line for name in ("valid.en", "valid.toy") for line in (TOY / name).read_text().splitlines()]
+    (folder / "merges.bpe").write_bytes(learn("bpe", text, 120, {}))
+    (folder / "unigram.model").write_bytes(learn("sentencepiece", text, 90, {}))
+    settings = noisy_settings(folder)
+    build_vocab(onthefly.load_config(settings))
+    return settings

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,6 +12,7 @@ from onthefly.config import opennmt
 from onthefly.config.checks import check_chains, check_mix, unknown_keys
 from onthefly.config.problems import Problems
 from onthefly.config.schema import Config
+from onthefly.config.stream import CorpusConfig
 from onthefly.config.yaml_file import Document, read_config
 from onthefly.errors import ConfigError
 
@@ -77,18 +79,25 @@ def _plain_entry(entry: Any) -> Any:
 
 
 def _validate(values: dict[str, Any], problems: Problems) -> Config | None:
-    """The config. If some keys are invalid, a config without them, so that the other checks can run as well."""
+    """The config. If some keys are invalid, a stand-in without them, so that the other checks can run as well."""
     try:
         return Config.model_validate(values)
     except ValidationError as error:
         problems.add_invalid(error)
-        bad = {detail["loc"][0] for detail in error.errors() if detail["loc"]}
-    if bad & {"data", "transforms", "schedule"}:
+        places = [detail["loc"] for detail in error.errors() if detail["loc"]]
+    bad = {place[0] for place in places} - {"data"}
+    if bad & {"transforms", "schedule"} or ("data",) in places:
         return None
-    try:
-        return Config.model_validate({key: value for key, value in values.items() if key not in bad})
-    except ValidationError:
-        return None
+    data = dict(values["data"])
+    for _, name, *inside in (place for place in places if place[0] == "data"):
+        entry = data[name] if isinstance(data[name], dict) else {}
+        fields = CorpusConfig.model_fields.keys() - ({"transforms", "split"} - set(inside))
+        data[name] = {key: value for key, value in entry.items() if key not in fields} | {"src": []}
+    # If keys still contradict each other, do without all that the other checks do not need.
+    for left_out in (bad, bad | Config.model_fields.keys() - {"transforms", "schedule", "share_vocab"}):
+        with suppress(ValidationError):
+            return Config.model_validate({key: values[key] for key in values if key not in left_out} | {"data": data})
+    return None
 
 
 def _without_unknown_keys(config: Config, problems: Problems, allowed: bool) -> Config:
@@ -102,5 +111,5 @@ def _without_unknown_keys(config: Config, problems: Problems, allowed: bool) -> 
     log.warning("Ignoring unknown keys: %s", ", ".join(".".join(map(str, path)) for path in unknown))
     values = config.to_dict()
     for *inside, key in unknown:
-        del (values["data"][inside[1]] if inside else values)[key]
+        del (values["data"][inside[1]] if inside else values)[str(key)]
     return Config.model_validate(values)

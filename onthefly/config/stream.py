@@ -30,7 +30,7 @@ TransformList = Many[Annotated[str | dict[str, dict[str, Any] | None], BeforeVal
 class CorpusConfig(CorpusFiles, extra="allow"):
     """One entry of `data`. Its other keys are options of its transforms."""
 
-    weight: Many[NonNegativeFloat] = [1.0]  # noqa: RUF012
+    weight: Many[NonNegativeFloat] = Field([1.0])
     """The corpus's part in the mix, or one for each stage of `schedule`. 0 pauses it."""
     transforms: TransformList | None = None
     """Replaces the top-level list; `[]` means none."""
@@ -55,11 +55,11 @@ class UntilEpochs(Options):
 class MixOptions(Options):
     """Mixing and shuffling."""
 
-    transforms: TransformList = []  # noqa: RUF012
+    transforms: TransformList = Field([])
     """The transforms of every corpus that lists none, in order: a name, `{name: {option: value}}` or `file.py:fn`."""
     seed: Annotated[int, Field(ge=-1)] = 1
     """Decides the order, the noise and the model's initial weights. -1 draws a seed, logs it and saves it."""
-    schedule: Many[PositiveInt | UntilEpochs] = []  # noqa: RUF012
+    schedule: Many[PositiveInt | UntilEpochs] = Field([])
     """Where each stage but the last ends: after an update, or after `{corpus: NAME, epochs: N}`."""
     mixing: Annotated[str, BeforeValidator(_named)] = "weighted"
     """`weighted`, `temperature`, `sequential`, or a function of your own as `file.py:function`."""
@@ -103,9 +103,9 @@ class BatchOptions(Options):
     """Round the number of rows down to a multiple of this, unless that leaves none."""
     bucket_size: PositiveInt = 32768
     """The most lines that are transformed and sorted by length together."""
-    accum_count: Many[PositiveInt] = [1]  # noqa: RUF012
+    accum_count: Many[PositiveInt] = Field([1])
     """Batches per rank in one update."""
-    accum_steps: Many[NonNegativeInt] = [0]  # noqa: RUF012
+    accum_steps: Many[NonNegativeInt] = Field([0])
     """The update after which each entry of `accum_count` applies."""
     src_seq_length_trunc: NonNegativeInt = 0
     """After the transforms, keep only this many source tokens. 0 keeps all."""
@@ -149,12 +149,12 @@ class VocabularyOptions(Options):
     """Likewise for the target."""
     vocab_size_multiple: PositiveInt = 8
     """Add fillers until the size is a multiple of this."""
-    default_specials: Many[str] = list(SPECIALS)
+    default_specials: Many[str] = Field(list(SPECIALS))
     """The first tokens, in order. Add tags that stand in your corpora here to reserve them."""
     decoder_start_token: str = "<s>"
     """The token that begins each target: one of `default_specials`."""
     max_unknown_rate: Probability | None = None
-    """Stop at the start if the vocabulary lacks more of the tokens than this: by default 0.5 of words, 0.1 of pieces."""
+    """Stop at the start if the vocabulary lacks a larger share of the tokens: by default 0.5, or 0.1 of pieces."""
 
     @model_validator(mode="after")
     def _check_start_token(self) -> Self:
@@ -176,7 +176,7 @@ class CountingOptions(Options):
     """The number of BPE merges or of SentencePiece pieces to learn."""
     learn_subwords_lines: PositiveInt = 1_000_000
     """The most examples to learn from. They are drawn by weight."""
-    learn_subwords_options: dict[str, Any] = {}  # noqa: RUF012
+    learn_subwords_options: dict[str, Any] = Field({})
     """Passed on to SentencePiece or subword-nmt, as in `{byte_fallback: true}`."""
     src_subword_type: Literal["none", "bpe", "sentencepiece"] = "none"
     """The kind of model that `onmt_tokenize` reads, and that is learned for it."""

@@ -32,7 +32,8 @@ class Phase:
 
     def positions(self, buckets: int) -> dict[str, int]:
         """Where the corpora are after so many buckets."""
-        lines = buckets * self.bucket_size if self.length is None else min(buckets * self.bucket_size, self.length)
+        lines = Fraction(buckets * self.bucket_size)
+        lines = lines if self.length is None else min(lines, self.length)
         return {name: start + math.floor(lines * self.shares.get(name, 0)) for name, start in self.starts.items()}
 
     def has(self, bucket: int) -> bool:

@@ -41,8 +41,8 @@ def _feistel(values: Array, size: int, width: int, key: np.uint64) -> None:
         while values[i] < size:
             high, low = np.uint64(value) >> low_width, np.uint64(value) & low_mask
             for turn in range(0, ROUNDS, 2):
-                high ^= bits(key, np.int64(low) * ROUNDS + turn) & high_mask
-                low ^= bits(key, np.int64(high) * ROUNDS + turn + 1) & low_mask
+                high ^= bits(key, int(np.int64(low)) * ROUNDS + turn) & high_mask
+                low ^= bits(key, int(np.int64(high)) * ROUNDS + turn + 1) & low_mask
             value = np.int64(high << low_width | low)
             if value < size:
                 break

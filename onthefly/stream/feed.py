@@ -91,7 +91,10 @@ class Feed:
 
 def statistics(state: State, course: Course) -> dict[str, Any]:
     """What all ranks together have consumed."""
-    counts, positions = state.tally.nested(), state.place.positions()
+    counts, place = state.tally.nested(), state.place
+    # The batches of a bucket are shuffled, so its corpora advance together.
+    left = {name: (place.untaken or 0) * float(share) for name, share in place.phase.shares.items()}
+    positions = {name: max(0, position - left.get(name, 0)) for name, position in place.positions().items()}
     totals = counts.get("", {})
     corpora = {
         name: {"epoch": positions[name] / course.sizes[name], "lines": 0, "examples": 0, "tokens": 0, "unknown": 0}

@@ -52,9 +52,13 @@ def extended(plan: Plan, vocabs: Pair[Vocabulary]) -> Pair[Vocabulary]:
     return Pair(src, src if vocabs.tgt == vocabs.src else vocabs.tgt.with_reserved(plan.reserved))
 
 
+def has_vocabulary(plan: Plan) -> bool:
+    return bool(dictated(plan)) or all(path and expand(path).exists() for path in vocabulary_files(plan.config))
+
+
 def with_provisional_vocabulary(plan: Plan) -> Plan:
     """For tools that also work before `build_vocab` has run: they count the first lines of each corpus instead."""
-    if dictated(plan) or all(path and expand(path).exists() for path in vocabulary_files(plan.config)):
+    if has_vocabulary(plan):
         return replace(plan, vocabularies=load_vocabularies(plan))
     log.warning("There is no vocabulary yet, so one is counted from up to %s lines of each corpus.", f"{PROVISIONAL:,}")
     sampling = replace(plan, config=plan.config.model_copy(update={"n_sample": PROVISIONAL}))

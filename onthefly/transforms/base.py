@@ -102,7 +102,7 @@ class Joiner(Transform):
     Its `__call__` is not used: the chain calls `join` in its place.
     """
 
-    when = "corpus"
+    when: ClassVar[When] = "corpus"
 
     def group_starts(self, blocks: Iterable[Chunk]) -> Iterator[Array]:
         """Given the whole corpus in order, yield the `source` of each line that begins a group, ascending."""

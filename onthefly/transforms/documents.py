@@ -89,7 +89,7 @@ class Merge(LineJoiner):
     """
 
     name = "merge"
-    when = "train"  # type: ignore[assignment]
+    when = "train"
 
     class Options(Share):
         pass

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsInt
 
 
 @dataclass
@@ -13,7 +13,7 @@ class Tally:
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # by path, as in ("news", "dropped", "empty")
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by stage of the work
 
-    def add(self, amount: int, *path: str) -> None:
+    def add(self, amount: SupportsInt, *path: str) -> None:
         if amount:
             self.counts[path] += int(amount)
 

@@ -1,0 +1,48 @@
+# Every target sets up .venv by itself. PYTHON must be 3.11 or newer.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+DEMO := build/demo
+EXTRAS := dev,examples,export,huggingface,langid,normalize,onmt,remote,report,tensorboard
+
+.PHONY: demo test lint docs install clean
+
+install: .venv/installed
+
+demo: .venv/installed
+	rm -rf $(DEMO)
+	"$(BIN)/onthefly" init $(DEMO) > /dev/null
+	cd $(DEMO) && "$(BIN)/onthefly" build_vocab
+	cd $(DEMO) && "$(BIN)/onthefly" debug_transforms
+	cd $(DEMO) && "$(BIN)/onthefly" train
+	cd $(DEMO) && "$(BIN)/onthefly" translate -model run/model_step_600.pt -src toy/test.en -output run/test.toy
+	@cd $(DEMO) && paste toy/test.en run/test.toy toy/test.toy | \
+		awk -F '\t' 'NR <= 5 {print "\nsource:    " $$1 "\nmodel:     " $$2 "\nreference: " $$3} \
+		$$2 == $$3 {right++} END {print "\n" right + 0 " of " NR " unseen sentences are exactly right."}'
+
+test: lint
+	"$(BIN)/pytest" -n 2 --dist loadfile
+
+lint: .venv/installed-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+# The reference pages are generated from the options.
+docs: .venv/installed
+	"$(BIN)/onthefly" keys -markdown > docs/reference/keys.md
+	"$(BIN)/onthefly" transforms -markdown > docs/reference/transforms.md
+
+clean:
+	rm -rf build .venv
+
+.venv/bin/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: setup.cfg constraints.txt | .venv/bin/python
+	"$(BIN)/python" -m pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: setup.cfg constraints.txt | .venv/bin/python
+	"$(BIN)/python" -m pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
+	touch $@ .venv/installed
