@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag(parser, "samples", metavar="K", type=at_least(1), default=1, help="each line in K successive epochs")
     flag(parser, "examples", metavar="N", type=at_least(1), help="this many lines of each corpus (default: 3)")
     flag(parser, "stage", metavar="S", type=at_least(0), default=0, help="with this stage's options, from 0")
+    flag(parser, "step", metavar="N", type=at_least(1), help="replay the batches of this update; -line opens a row")
     flag(parser, "valid", action="store_true", help="as in validation: without noise or sampling")
     flag(parser, "text", metavar=("SOURCE", "TARGET"), nargs="+", help="try this text")
     flag(parser, "src", metavar="FILE", help="try the lines of this file (- is standard input)")
@@ -53,3 +54,5 @@ def _check(args: argparse.Namespace) -> None:
         raise ConfigError("give either -text or -src.")
     if args.tgt and not args.src:
         raise ConfigError("-tgt needs -src, the file of its sources.")
+    if args.step and (args.text or args.src or args.valid or args.epoch or args.stage or args.samples > 1):
+        raise ConfigError("-step shows what training saw. Remove -text, -src, -valid, -epoch, -stage and -samples.")

@@ -5,16 +5,17 @@ import logging
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
 from onthefly.config.problems import suggest
 from onthefly.config.schema import Config, Split
 from onthefly.corpus.compression import open_text
 from onthefly.errors import ConfigError, DataError
-from onthefly.files import decode, replacing, split_lines
+from onthefly.files import decode, split_lines
 from onthefly.report.changes import why_dropped
+from onthefly.report.output import refuse_inputs, writing
 from onthefly.report.preview import preview_plan
+from onthefly.report.replay import Member, Replayed, replay
 from onthefly.report.trace import Example, Selection, Trace, Tracer
 from onthefly.report.view import View
 from onthefly.tokens.scheme import SIDES, Pair
@@ -35,6 +36,7 @@ class Request:
     samples: int
     examples: int | None
     stage: int
+    step: int | None
     valid: bool
     text: list[str] | None
     src: str | None
@@ -54,6 +56,14 @@ def debug(config: Config, request: Request) -> None:
         raise ConfigError(f'there is no corpus "{request.corpus}".{choices}')
     if request.tgt_output and not config.has_target:
         raise ConfigError("a language model's examples have one side. Use -src_output alone.")
+    refuse_inputs(request.outputs.values(), config, request.src, request.tgt)
+    if request.step:
+        _show_update(config, request.step, request)
+    else:
+        _show_lines(config, request)
+
+
+def _show_lines(config: Config, request: Request) -> None:
     split: Split = "valid" if request.valid or request.corpus in config.names("valid") else "train"
     text = _given_text(request)
     tracer = Tracer(preview_plan(config), split, request.stage)
@@ -67,6 +77,28 @@ def debug(config: Config, request: Request) -> None:
                 log.warning('corpus "%s": %s dropped %s.', name, f"{count:,}", why_dropped(reason[0]))
     if request.json or not request.outputs:
         _show((trace for each in selections for trace in tracer.traces(each)), request.json)
+
+
+def _show_update(config: Config, step: int, request: Request) -> None:
+    plan, batches = replay(config, step)
+
+    def is_wanted(row: Member) -> bool:
+        return request.corpus in (None, row.corpus) and (not request.line or row.line in request.line)
+
+    batches = [replace(batch, examples=[*filter(is_wanted, batch.examples)][: request.examples]) for batch in batches]
+    if not any(batch.examples for batch in batches):
+        raise ConfigError(f"update {step} has no such example. Without -corpus and -line, it lists those that it has.")
+    if request.outputs:
+        _write((row.tokens for batch in batches for row in batch.examples), request.outputs)
+    if request.outputs and not request.json:
+        return
+    if request.line:
+        tracer = Tracer(plan, "train", batches[0].stage)
+        rows = dict.fromkeys((row.corpus, row.line, row.epoch) for batch in batches for row in batch.examples)
+        selections = (tracer.at_lines(name, [line], epoch) for name, line, epoch in rows)
+        _show((trace for each in selections for trace in tracer.traces(each)), request.json)
+    else:
+        _show(batches, request.json)
 
 
 def _selections(tracer: Tracer, names: list[str], text: Pair[list[str]] | None, request: Request) -> list[Selection]:
@@ -106,22 +138,20 @@ def _read_lines(path: str) -> list[str]:
         raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
 
 
-def _show(traces: Iterable[Trace], as_json: bool) -> None:
+def _show(records: Iterable[Trace | Replayed], as_json: bool) -> None:
     view = View(sys.stdout)
-    for trace in traces:
+    for record in records:
         if as_json:
-            _print_json(trace)
+            print(json.dumps({"version": JSON_VERSION} | asdict(record)))
+        elif isinstance(record, Trace):
+            view.trace(record)
         else:
-            view.trace(trace)
-
-
-def _print_json(record: Any) -> None:
-    print(json.dumps({"version": JSON_VERSION} | asdict(record)))
+            view.batch(record)
 
 
 def _write(examples: Iterable[Example], paths: dict[str, str]) -> None:
     with ExitStack() as stack:
-        files = {side: stack.enter_context(replacing(paths[side])) for side in SIDES if side in paths}
+        files = {side: stack.enter_context(writing(paths[side])) for side in SIDES if side in paths}
         count = 0
         for example in examples:
             count += 1

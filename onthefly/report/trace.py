@@ -1,6 +1,7 @@
 """Following single lines through the loader's own pipeline, from the file to the ids."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from onthefly.config.schema import Split
 from onthefly.errors import ConfigError
 from onthefly.stream.builder import Builder
+from onthefly.stream.examples import Examples
 from onthefly.stream.pipeline import CHUNK_LINES
 from onthefly.stream.plan import Plan
 from onthefly.tokens.kernel import Array
@@ -83,6 +85,11 @@ class Tracer:
         self.seed = config.seed if split == "train" else 0
         self.sides = SIDES[: 1 + config.has_target]
 
+    def in_stage(self, stage: int) -> "Tracer":
+        other = copy(self)
+        other.stage = stage
+        return other
+
     def drawn(self, name: str, count: int, epoch: int = 0) -> Selection:
         """The first lines that an epoch draws."""
         size = self.pipeline.size(name)
@@ -135,20 +142,27 @@ class Tracer:
         yield "read", chunk
         yield from self.pipeline.transform(name, self.stage, chunk, tally)
 
+    @staticmethod
+    def bare_ids(examples: Examples) -> Pair[Ragged]:
+        """One id for each token of the chunk. The `src` of a language model's chunk is the `tgt` of its batch."""
+        framed = examples.sides["tgt"]
+        tgt = framed.slices(framed.offsets[:-1] + 1, framed.lengths - 2)
+        return Pair(examples.sides.get("src", tgt), tgt)
+
     def _examples(self, chunk: Chunk) -> list[Example]:
         sides = [self.pipeline.symbols.tokens(chunk.side(side)) for side in self.sides]
         return [dict(zip(self.sides, tokens, strict=True)) for tokens in zip(*sides, strict=True)]
 
     def _encoded(self, name: str, chunk: Chunk) -> list[Encoded]:
-        ids = self.builder.encode(name, chunk, Tally()).sides
+        examples = self.builder.encode(name, chunk, Tally())
+        bare, vocabs = self.bare_ids(examples), self.plan.vocabs
         links = None if chunk.links is None else chunk.alignment()
-        encoded = []
-        for row, tokens in enumerate(self._examples(chunk)):
-            target = ids["tgt"][row][1:-1]
-            bare = Pair(ids["src"][row] if "src" in ids else target, target)
-            unknown = {side: np.flatnonzero(bare.of(side) == self.plan.vocabs.of(side).unk).tolist() for side in tokens}
-            rows: dict[str, list[int]] = {side: ids[side][row].tolist() for side in SIDES if side in ids}
-            encoded.append(
-                Encoded(tokens, unknown, rows, None if links is None else links[row].reshape(-1, 2).tolist())
+        return [
+            Encoded(
+                tokens,
+                {side: np.flatnonzero(bare.of(side)[row] == vocabs.of(side).unk).tolist() for side in tokens},
+                {side: examples.sides[side][row].tolist() for side in SIDES if side in examples.sides},
+                None if links is None else links[row].reshape(-1, 2).tolist(),
             )
-        return encoded
+            for row, tokens in enumerate(self._examples(chunk))
+        ]

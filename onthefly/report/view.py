@@ -1,11 +1,13 @@
-"""Traces on a terminal."""
+"""Traces and batches on a terminal."""
 
 import os
 from typing import TextIO
 
 from onthefly.report.changes import Row, Token, rows_of
+from onthefly.report.replay import Member, Replayed
 from onthefly.report.trace import Trace
 from onthefly.terminal import printable
+from onthefly.tokens.reserved import UNK
 
 STYLES = {
     "title": "1",
@@ -20,6 +22,11 @@ STYLES = {
 }
 
 
+def origin(example: Trace | Member) -> str:
+    where = f" ({example.where})" if example.where else ""
+    return f'corpus "{example.corpus}", line {example.line}, epoch {example.epoch}{where}'
+
+
 class View:
     """Writes text that is safe for a terminal, in colour if it is one."""
 
@@ -31,9 +38,23 @@ class View:
         self._write(self._styled(style, text))
 
     def trace(self, trace: Trace) -> None:
-        where = f" ({trace.where})" if trace.where else ""
-        self.line(f'corpus "{trace.corpus}", line {trace.line}, epoch {trace.epoch}{where}', "title")
+        self.line(origin(trace), "title")
         self.rows(rows_of(trace), max(len(step.after) for step in trace.steps))
+        self.line()
+
+    def batch(self, batch: Replayed) -> None:
+        filler = ", a filler that carries no loss" * batch.filler
+        self.line(
+            f"update {batch.update}, batch {batch.index}, rank {batch.rank}, stage {batch.stage}: "
+            f"{batch.rows:,} rows{filler}",
+            "title",
+        )
+        rows = []
+        for example in batch.examples:
+            rows.append(Row(f"row {example.row}", "", [("note", origin(example))]))
+            for side, tokens in example.tokens.items():
+                rows.append(Row("", side, [("unknown" if token == UNK else "same", token) for token in tokens]))
+        self.rows(rows)
         self.line()
 
     def rows(self, rows: list[Row], least_width: int = 0) -> None:
@@ -47,7 +68,7 @@ class View:
 
     def _token(self, token: Token) -> str:
         mark, text = token
-        return self._styled(mark, f"<unk:{text}>" if mark == "unknown" and text != "<unk>" else text)
+        return self._styled(mark, f"<unk:{text}>" if mark == "unknown" and text != UNK else text)
 
     def _styled(self, style: str, text: str) -> str:
         text = printable(text)
