@@ -82,6 +82,17 @@ def words_of(line):
     return [word for word in line.split(" ") if word]
 
 
+def segmentations(text, scores):
+    """Every way to write the text with these pieces, and its score."""
+    if not text:
+        yield (), 0.0
+    for end in range(1, len(text) + 1):
+        if text[:end] in scores:
+            yield from (
+                ((text[:end], *rest), scores[text[:end]] + score) for rest, score in segmentations(text[end:], scores)
+            )
+
+
 def assert_follows(counts, weights):
     """A chi-squared test of a sample against weights, with the rare outcomes pooled."""
     assert set(counts) <= set(weights)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 import sentencepiece
-from subword_support import Rig, assert_alike, assert_follows, lines_of, words_of
+from subword_support import Rig, assert_alike, assert_follows, lines_of, segmentations, words_of
 
 from onthefly.errors import DataError, OnTheFlyError
 from onthefly.transforms.subwords.sentencepiece import SentencePiece
@@ -73,16 +73,6 @@ def library(model):
 
 def assert_equals_library(model, lines):
     assert rig(model)(lines) == library(model).encode([" ".join(words_of(line)) for line in lines])
-
-
-def segmentations(text, scores):
-    if not text:
-        yield (), 0.0
-    for end in range(1, len(text) + 1):
-        if text[:end] in scores:
-            yield from (
-                ((text[:end], *rest), scores[text[:end]] + score) for rest, score in segmentations(text[end:], scores)
-            )
 
 
 @pytest.fixture(scope="module")

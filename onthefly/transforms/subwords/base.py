@@ -12,6 +12,7 @@ from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SIDES, WORDS, Pair, Scheme, SideName
 from onthefly.transforms.base import Context, Transform
 from onthefly.transforms.chunk import Chunk
+from onthefly.transforms.subwords.restriction import Restriction, Split, restriction
 
 MAX_NBEST = 512
 
@@ -57,6 +58,10 @@ class Segmenter:
     def __call__(self, side: Ragged, random: Random) -> Ragged:
         raise NotImplementedError
 
+    def splitter(self) -> Split | None:
+        """How to split a piece that the vocabulary lacks. Sides with the same function share its results."""
+        return None
+
     def inventory(self, characters: set[str]) -> Iterable[str]:
         """Every piece that it could make from text in these characters."""
         return ()
@@ -70,20 +75,32 @@ class Tokenizer(Transform):
     """A transform that gives each side to a `Segmenter`."""
 
     scheme: ClassVar[Scheme]
-    model_key: ClassVar[str] = "{side}_subword_model"  # empty if it needs no model
+    model_key: ClassVar[str] = "{side}_subword_model"
 
     def __init__(self, options: Any, context: Context) -> None:
         super().__init__(options, context)
         self.segmenters: dict[SideName, Segmenter] = {}
+        self._restrictions: dict[SideName, Restriction] = {}
         for side in SIDES:
-            key = self.model_key.format(side=side)
-            if not key or getattr(options, key):
-                self.segmenters[side] = self.segmenter(side)
-            elif side == "src" or context.has_target:
-                raise ConfigError(f'the transform "{self.name}" needs a model. Set {key}.')
+            if self.needs_model(side) and not self.model_path(side):
+                if side == "src" or context.has_target:
+                    raise ConfigError(f"it needs a model. Set {self.model_key.format(side=side)}.")
+                continue
+            self.segmenters[side] = self.segmenter(side)
+            if split := self.segmenters[side].splitter():
+                self._restrictions[side] = restriction(context, side, split, options)
 
     def segmenter(self, side: SideName) -> Segmenter:
         raise NotImplementedError
+
+    def needs_model(self, side: SideName) -> bool:
+        return True
+
+    def model_path(self, side: SideName) -> str:
+        return str(getattr(self.options, self.model_key.format(side=side)))
+
+    def restricted(self, side: SideName, pieces: Ragged) -> Ragged:
+        return self._restrictions[side](pieces) if side in self._restrictions else pieces
 
     def option(self, side: SideName, key: str) -> Any:
         return getattr(self.options, f"{side}_{key}")
@@ -101,7 +118,8 @@ class Tokenizer(Transform):
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         sides: tuple[SideName, ...] = SIDES if self.context.has_target else ("src",)
-        return chunk.with_sides(*(self.segmenters[side](chunk.side(side), random.fork(side)) for side in sides))
+        pieces = (self.segmenters[side](chunk.side(side), random.fork(side)) for side in sides)
+        return chunk.with_sides(*map(self.restricted, sides, pieces))
 
     def inventory(self, side: SideName, characters: set[str]) -> Iterable[str]:
         return self.segmenters[side].inventory(characters) if side in self.segmenters else ()

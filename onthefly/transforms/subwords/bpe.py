@@ -23,10 +23,10 @@ from onthefly.transforms.subwords.base import (
     Tokenizer,
     read_model,
 )
-from onthefly.transforms.subwords.joining import join_between_markers
+from onthefly.transforms.subwords.joining import join_between_tags
 from onthefly.transforms.subwords.letters import letters_of
-from onthefly.transforms.subwords.merges import Merges
-from onthefly.transforms.subwords.restriction import Allowed, Restriction, restriction
+from onthefly.transforms.subwords.merges import Dropout, Merges
+from onthefly.transforms.subwords.restriction import Allowed, Split
 from onthefly.transforms.subwords.store import sparing
 
 END, MORE = "</w>", BPE.continues
@@ -45,18 +45,20 @@ class Bpe(Tokenizer):
         pass
 
     def segmenter(self, side: SideName) -> Segmenter:
-        model = BpeModel.load(self.context, self.option(side, "subword_model"))
-        return BpeSegmenter(model, self.alpha(side), restriction(self.context, side, model.split, self.options))
+        model = BpeModel.load(self.context, self.model_path(side))
+        return BpeSegmenter(model, self.alpha(side))
 
 
 @dataclass(frozen=True)
 class BpeSegmenter(Segmenter):
     model: "BpeModel"
     dropout: float
-    restrict: Restriction
 
     def __call__(self, side: Ragged, random: Random) -> Ragged:
-        return self.restrict(self.model.segment(side, random, self.dropout))
+        return self.model.segment(side, random, self.dropout)
+
+    def splitter(self) -> Split:
+        return self.model.split
 
     def inventory(self, characters: set[str]) -> Iterable[str]:
         for piece in dict.fromkeys([*self.model.parts, *sorted(characters)]):
@@ -67,7 +69,7 @@ class BpeSegmenter(Segmenter):
         def text_of(stretch: list[str]) -> str:
             return "".join(piece + " " if BPE.bare(piece) == piece else BPE.bare(piece) for piece in stretch)
 
-        return join_between_markers(self.model.symbols, pieces, text_of)
+        return join_between_tags(self.model.symbols, pieces, text_of)
 
 
 class BpeModel:
@@ -83,7 +85,7 @@ class BpeModel:
         units = 2 * pieces + np.outer(np.array(ends_word, bool), [0, 1, 1])
         ordinary = (pieces >= self.symbols.reserved_count).all(axis=1)  # the end of "x<2de>" is no tag
         self._pieces, (self._nothing,) = pieces[ordinary], self.symbols.intern([""])
-        self._merges = Merges(context, units[ordinary], np.flatnonzero(ordinary), self._spell, stepwise=True)
+        self._merges = Merges(context, units[ordinary], np.flatnonzero(ordinary), self._spell, Dropout.STEPWISE)
         self._continued = SymbolMap(self.symbols, lambda new: self._respelled(new, MORE))
         self._ended = SymbolMap(self.symbols, lambda new: self._respelled(new, "", cut=len(MORE)))
 

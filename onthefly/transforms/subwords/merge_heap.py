@@ -33,7 +33,7 @@ def _pop(heap: Array, size: int) -> int:
 
 @kernel
 def merge_by_heap(
-    units: Array, table: Array, stepwise: bool, survival: float, key: np.uint64, counter: int,
+    units: Array, table: Array, retries: bool, by_rank: bool, survival: float, key: np.uint64, counter: int,
     scratch: Array, out: Array,
 ) -> int:  # fmt: skip
     """Write the word's pieces to `out` and return their number. A merge survives with the chance `survival`."""
@@ -66,12 +66,12 @@ def merge_by_heap(
                         merge[left] = value_of(table, unit[left], unit[after[left]])
                         waiting[held] = merge[left] >> 32 << 32 | left
                         held += merge[left] != ABSENT
-            elif stepwise:
+            elif retries:
                 waiting[held] = entry
                 held += 1
             else:
                 merge[start] = ABSENT
-        if merged and not (stepwise and size and heap[0] >> 32 == rank):
+        if merged and not (by_rank and size and heap[0] >> 32 == rank):
             for entry in waiting[:held]:
                 _push(heap, size, entry)
                 size += 1

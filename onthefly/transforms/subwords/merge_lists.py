@@ -50,7 +50,7 @@ def _add_to_set(entries: Array, at: int, merge: int) -> None:
 
 @helper
 def merge_listed(
-    record: Array, stepwise: bool, chances: Array, luck: float, key: np.uint64, counter: int,
+    record: Array, retries: bool, chances: Array, luck: float, key: np.uint64, counter: int,
     piece_at: Array, out: Array,
 ) -> int:  # fmt: skip
     """Write the word's pieces to `out` and return their number.
@@ -69,7 +69,7 @@ def merge_listed(
         if luck >= chances[np.uint64(survived)]:
             counter += 1
             luck, survived = uniform(key, counter), 0
-            ready &= -1 if stepwise else ~(1 << merge)
+            ready &= -1 if retries else ~(1 << merge)
             if merged and not untried:
                 untried, merged = ready, False
             continue
@@ -133,7 +133,7 @@ def _find_merges(units: Array, table: Array, spans: Array, ending: Array, latest
 
 
 @helper
-def _write_entries(units: Array, found: Array, spans: Array, stepwise: bool, entries: Array) -> int:
+def _write_entries(units: Array, found: Array, spans: Array, by_rank: bool, entries: Array) -> int:
     """Write the entries of a record and return their length."""
     size = _entry_size(len(found))
     length = (2 + len(units) + len(found)) * size + 1  # one more, since a set is always read as two numbers
@@ -153,7 +153,7 @@ def _write_entries(units: Array, found: Array, spans: Array, stepwise: bool, ent
             _add_to_set(entries, entry * size, i)
     for i in range(len(found)):
         at, whole = (2 + len(units) + i) * size, spans[found[i].whole]
-        tied = stepwise and i + 1 < len(found) and found[i + 1].order >> 32 == found[i].order >> 32
+        tied = by_rank and i + 1 < len(found) and found[i + 1].order >> 32 == found[i].order >> 32
         entries[at] = whole.unit >> 1 << PIECE | TIED * tied | spans[found[i].left].end
         entries[at + 1], entries[at + 2] = whole.wholes, whole.wholes >> 32
     return length
@@ -161,7 +161,7 @@ def _write_entries(units: Array, found: Array, spans: Array, stepwise: bool, ent
 
 @kernel
 def write_records(
-    all_units: Array, unit_offsets: Array, table: Array, stepwise: bool, ones: Array,
+    all_units: Array, unit_offsets: Array, table: Array, by_rank: bool, ones: Array,
     spans: Array, found: Array, ending: Array, latest: Array, pieces: Array, records: Array, offsets: Array,
 ) -> None:  # fmt: skip
     """Fill (`records`, `offsets`) with the record of each row of (`all_units`, `unit_offsets`)."""
@@ -171,8 +171,8 @@ def write_records(
         record[UNITS], record[PIECES], record[MERGES] = len(units), 0, count
         length, inserted = 0, units
         if count != UNLISTED:
-            length = _write_entries(units, found[:count], spans, stepwise, record[HEADER:])
-            record[PIECES] = merge_listed(record, stepwise, ones, 0.0, np.uint64(0), 0, latest, pieces)
+            length = _write_entries(units, found[:count], spans, by_rank, record[HEADER:])
+            record[PIECES] = merge_listed(record, False, ones, 0.0, np.uint64(0), 0, latest, pieces)
             inserted = pieces[: record[PIECES]]
         for at in range(HEADER + length - 1, HEADER - 1, -1):
             record[at + len(inserted)] = record[at]

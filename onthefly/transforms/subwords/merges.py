@@ -5,6 +5,7 @@ Otherwise it is merged anew: by its list of merges, or with a heap if it is too 
 """
 
 from collections.abc import Callable
+from enum import Enum
 from functools import partial
 
 import numpy as np
@@ -20,18 +21,22 @@ from onthefly.transforms.subwords.pairs import table_of
 from onthefly.transforms.subwords.store import Found, WordStore
 
 
-class Merges:
-    """Segments words. `merges` has the units (left, right, result) of each merge, and `spell` gives those of words.
+class Dropout(Enum):
+    """Each library has its own rule. The values are (a dropped merge is tried again, a step takes a whole rank)."""
 
-    With `stepwise`, dropout is subword-nmt's: a step makes all surviving merges of the best surviving rank, and
-    dropped ones get a new chance in the next step. Otherwise it is SentencePiece's: a dropped merge is gone.
-    """
+    STEPWISE = True, True  # subword-nmt: a step makes all surviving merges of the best surviving rank
+    RETRIED = True, False  # pyonmttok: a step makes the best surviving merge
+    FINAL = False, False  # SentencePiece: a dropped merge is gone
+
+
+class Merges:
+    """Segments words. `merges` has the units (left, right, result) of each merge, and `spell` gives those of words."""
 
     def __init__(
-        self, context: Context, merges: Array, ranks: Array, spell: Callable[[Array], Ragged], stepwise: bool
+        self, context: Context, merges: Array, ranks: Array, spell: Callable[[Array], Ragged], rule: Dropout
     ) -> None:
         self._table = table_of(merges[:, 0], merges[:, 1], ranks.astype(np.int64) << 32 | merges[:, 2])
-        self._spell, self._stepwise, self._longest = spell, stepwise, MAX_UNITS
+        self._spell, (self._retries, self._by_rank), self._longest = spell, rule.value, MAX_UNITS
         self._store = WordStore(context, np.int32, self._describe)
 
     def __call__(self, side: Ragged, random: Random, dropout: float) -> Ragged:
@@ -43,7 +48,7 @@ class Merges:
         self._longest = max(self._longest, int(units.lengths.max()))
         records, offsets = np.empty(merge_lists.most_room(units.lengths), np.int32), np.zeros(len(units) + 1, np.int64)
         merge_lists.write_records(
-            units.values, units.offsets, self._table, self._stepwise, np.ones(rows),
+            units.values, units.offsets, self._table, self._by_rank, np.ones(rows),
             np.empty(rows, merge_lists.SPAN), np.empty(rows, merge_lists.MERGE),
             np.empty(rows, np.int64), np.empty(rows, np.int64), np.empty(rows, np.int32), records, offsets,
         )  # fmt: skip
@@ -54,7 +59,7 @@ class Merges:
         scratch = np.empty(SCRATCH_PER_UNIT * self._longest, np.int64)
         pieces, offsets = found.room()
         _segment(
-            found.records, found.starts, side.offsets, random.keys, chances, self._table, self._stepwise,
+            found.records, found.starts, side.offsets, random.keys, chances, self._table, self._retries, self._by_rank,
             scratch, pieces, offsets,
         )  # fmt: skip
         return Ragged(pieces[: offsets[-1]], offsets)
@@ -62,8 +67,8 @@ class Merges:
 
 @kernel
 def _segment(
-    records: Array, starts: Array, rows: Array, keys: Array, chances: Array, table: Array, stepwise: bool,
-    scratch: Array, pieces: Array, offsets: Array,
+    records: Array, starts: Array, rows: Array, keys: Array, chances: Array, table: Array, retries: bool,
+    by_rank: bool, scratch: Array, pieces: Array, offsets: Array,
 ) -> None:  # fmt: skip
     """Fill (`pieces`, `offsets`) with a row for each word. `rows` are the offsets of the sentences, one per key."""
     written = 0
@@ -74,12 +79,12 @@ def _segment(
             record, out = records[np.uint32(starts[word]) :], pieces[np.uint64(written) :]
             if record[MERGES] == UNLISTED:
                 units = record[HEADER : HEADER + record[UNITS]]
-                written += merge_by_heap(units, table, stepwise, chances[1], keys[row], counter, scratch, out)
+                written += merge_by_heap(units, table, retries, by_rank, chances[1], keys[row], counter, scratch, out)
             elif luck < chances[np.uint64(record[UNITS] - record[PIECES])]:
                 out[0], out[1], out[2] = record[HEADER], record[HEADER + 1], record[HEADER + 2]  # spares a branch
                 for i in range(3, record[PIECES]):
                     out[i] = record[HEADER + i]
                 written += record[PIECES]
             else:
-                written += merge_listed(record, stepwise, chances, luck, keys[row], counter, scratch, out)
+                written += merge_listed(record, retries, chances, luck, keys[row], counter, scratch, out)
             offsets[word + np.uint64(1)] = written

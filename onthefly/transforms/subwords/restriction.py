@@ -38,13 +38,17 @@ class Restriction:
         return interned(self._symbols, [self._split(piece, self._allowed) for piece in self._symbols.strings(pieces)])
 
 
-def restriction(context: Context, side: SideName, split: Split, options: Any = None) -> Restriction:
+def restriction(context: Context, side: SideName, split: Split, options: Any) -> Restriction:
     """What keeps a side within its vocabulary, and within its `subword_vocab` if `options` name one."""
     lists: list[Container[str]] = [context.vocabs.of(side).text_ids] if context.vocabs else []
     path, threshold = getattr(options, f"{side}_subword_vocab", ""), getattr(options, f"{side}_vocab_threshold", 0)
     if path and threshold:
         lists.append(context.shared((_frequent, path, threshold), lambda: _frequent(context, path, threshold)))
     return context.shared((Restriction, split, *map(id, lists)), lambda: Restriction(context, split, lists))
+
+
+def into_characters(piece: str, allowed: Allowed) -> list[str]:
+    return [piece] if allowed(piece) else list(piece)
 
 
 def best_split(piece: str, scores: Mapping[str, float], allowed: Allowed) -> list[str]:

@@ -14,7 +14,7 @@ from onthefly.transforms.subwords.base import (
     ThresholdOptions,
     Tokenizer,
 )
-from onthefly.transforms.subwords.restriction import Restriction, restriction
+from onthefly.transforms.subwords.restriction import Split
 from onthefly.transforms.subwords.spm_model import SpmModel
 
 
@@ -30,9 +30,8 @@ class SentencePiece(Tokenizer):
         pass
 
     def segmenter(self, side: SideName) -> Segmenter:
-        model = SpmModel.load(self.context, self.option(side, "subword_model"))
-        restrict = restriction(self.context, side, model.split, self.options)
-        return SpmSegmenter(model, self.nbest(side), self.alpha(side), restrict)
+        model = SpmModel.load(self.context, self.model_path(side))
+        return SpmSegmenter(model, self.nbest(side), self.alpha(side))
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,12 @@ class SpmSegmenter(Segmenter):
     model: SpmModel
     nbest: int
     alpha: float
-    restrict: Restriction
 
     def __call__(self, side: Ragged, random: Random) -> Ragged:
-        return self.restrict(self.model.segment(side, random, self.nbest, self.alpha))
+        return self.model.segment(side, random, self.nbest, self.alpha)
+
+    def splitter(self) -> Split:
+        return self.model.split
 
     def inventory(self, characters: set[str]) -> Iterable[str]:
         return self.model.inventory(characters)

@@ -8,6 +8,7 @@ from typing import Any
 
 from onthefly.errors import DataError
 from onthefly.tokens.scheme import SPACER
+from onthefly.transforms.subwords.joining import NEWLINE
 
 REMEDY = "Use the .model file that SentencePiece wrote, or the transform bpe for a merge file of subword-nmt."
 BUILT_IN_RULES = (b"nmt_nfkc", b"nmt_nfkc_cf", b"nfkc", b"nfkc_cf", b"identity")
@@ -51,9 +52,9 @@ class SpmFile:
         self.spacer_last, self.byte_fallback = bool(trainer.get(24)), bool(trainer.get(35))
         self.removes_spaces = bool(normalizer.get(4, True))
         own_rules = bool(normalizer.get(2)) and normalizer.get(1) not in BUILT_IN_RULES
-        starts_every_word = bool(normalizer.get(3, True) and normalizer.get(5, True)) and not self.spacer_last
+        self.starts_every_word = bool(normalizer.get(3, True) and normalizer.get(5, True)) and not self.spacer_last
         spans_spaces = bool(re.search(f" |[^\0{SPACER.starts}]{SPACER.starts}", "\0".join(self.scores)))
-        self.by_word = starts_every_word and not own_rules and not spans_spaces
+        self.by_word = self.starts_every_word and not own_rules and not spans_spaces
 
     def _add(self, spelling: bytes, score: float, kind: int) -> None:
         if kind in (Kind.NORMAL, Kind.USER_DEFINED, Kind.UNUSED):
@@ -62,6 +63,7 @@ class SpmFile:
                 (self.unused if kind == Kind.UNUSED else self.user_defined).add(piece)
 
     def normalize(self, texts: list[str]) -> list[str]:
+        texts = [text.replace(NEWLINE, "\n") for text in texts]
         try:
             normalized: list[str] = self.library.normalize(texts) if texts else []
         except (RuntimeError, UnicodeDecodeError) as error:
@@ -71,6 +73,11 @@ class SpmFile:
     def needs_neighbours(self, word: str) -> bool:
         """Whether a word can end in a spacer, which the next word's would join, in a model that works `by_word`."""
         return SPACER.starts in word or (not self.removes_spaces and self.normalize([word])[0].endswith(SPACER.starts))
+
+
+def looks_like_spm(content: bytes) -> bool:
+    """Whether the file begins as a list of pieces does, with a score after the first. No text file has that byte."""
+    return content[:3:2] == b"\n\n" and b"\x15" in content[:64]
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:

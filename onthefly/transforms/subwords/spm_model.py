@@ -17,7 +17,7 @@ from onthefly.transforms.subwords.joining import byte_pieces, join_spaced
 from onthefly.transforms.subwords.lattice import Lattices
 from onthefly.transforms.subwords.letters import atoms_pattern, interned, letters_of
 from onthefly.transforms.subwords.marks import Marks
-from onthefly.transforms.subwords.merges import Merges
+from onthefly.transforms.subwords.merges import Dropout, Merges
 from onthefly.transforms.subwords.restriction import Allowed, best_split
 from onthefly.transforms.subwords.spm_file import Algorithm, SpmFile
 from onthefly.transforms.subwords.store import Splits, sparing
@@ -62,9 +62,6 @@ class SpmModel:
             pieces = by_stretch(self.symbols, self.file, side, np.unique(side.rows()[places]), segment)
         else:
             pieces = side.split(segment(side))
-        return self.with_unknown_fused(pieces)
-
-    def with_unknown_fused(self, pieces: Ragged) -> Ragged:
         return pieces if self.file.byte_fallback else fuse(self.symbols, pieces, self._unknown.places(pieces.values))
 
     def split(self, piece: str, allowed: Allowed) -> list[str]:
@@ -134,7 +131,7 @@ class SpmModel:
         ]
         _, ranks = np.unique([-self._mergeable[piece] for _, _, piece in merges], return_inverse=True)
         units = 2 * interned(self.symbols, merges).values.reshape(-1, 3)
-        return Merges(self.context, units, ranks, self._units, stepwise=False)
+        return Merges(self.context, units, ranks, self._units, Dropout.FINAL)
 
     def _units(self, words: Array) -> Ragged:
         spell = partial(self._found, self._atoms) if self.file.user_defined else self._letters

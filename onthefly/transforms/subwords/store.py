@@ -35,6 +35,11 @@ class WordStore:
         self._all.append(self)
         self._forget()
 
+    @property
+    def size(self) -> int:
+        """The bytes of its records."""
+        return self._used * self._dtype.itemsize
+
     def map(self, side: Ragged, random: Random, work: Callable[[Ragged, Random, Found], Ragged]) -> Ragged:
         """The rows that `work` returns for the side, which it gets in several parts if many words are new."""
         new, found = self._look_up(side.values)
@@ -42,7 +47,7 @@ class WordStore:
             if len(side) > 1 and self._text_size(new) > MAX_NEW_TEXT:
                 halves = np.array_split(np.arange(len(side)), 2)
                 return Ragged.concatenate([self.map(side.select(rows), random.select(rows), work) for rows in halves])
-            if sum(store._used * store._dtype.itemsize for store in self._all) > BUDGET:
+            if sum(store.size for store in self._all) > BUDGET:
                 for store in self._all:
                     store._forget()
                 return self.map(side, random, work)

@@ -8,6 +8,7 @@ from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SPACER
 from onthefly.tokens.symbols import Symbols
+from onthefly.transforms.subwords.joining import NEWLINE, glued
 from onthefly.transforms.subwords.spm_file import SpmFile
 
 
@@ -19,7 +20,7 @@ def by_stretch(
     chosen[rows] = True
     ordinary = np.repeat(chosen, side.lengths) & (side.values >= symbols.reserved_count)
     continues = ordinary & np.roll(ordinary, 1) & (side.positions() > 0)
-    stretches = _joined(symbols, side, np.flatnonzero(continues), b" ")
+    stretches = glued(symbols, side, np.flatnonzero(continues), b" ")
     pieces = segment(stretches)
     result = stretches.split(pieces)
     if side.origin is None:
@@ -36,26 +37,12 @@ def by_stretch(
 def fuse(symbols: Symbols, side: Ragged, places: Array) -> Ragged:
     """The side with neighbours among these places made into one token."""
     followers = places[1:][np.diff(places) == 1]
-    return _joined(symbols, side, followers[side.offsets[np.searchsorted(side.offsets, followers)] != followers], b"")
-
-
-def _joined(symbols: Symbols, side: Ragged, followers: Array, separator: bytes) -> Ragged:
-    """The side with the token at each of these places appended to the token before it."""
-    if not len(followers):
-        return side
-    heads = followers[np.diff(followers, prepend=-2) > 1] - 1
-    members = np.sort(np.concatenate([heads, followers]), kind="stable")
-    text = symbols.spellings.select(side.values[members])
-    if separator:
-        text = text.framed([], list(separator))
-    edges = text.offsets[np.append(np.searchsorted(members, heads), len(members))]
-    values = side.values.copy()
-    values[heads] = symbols.intern_spans(text.values, edges[:-1], edges[1:] - len(separator))
-    return side.with_values(values).delete(followers)
+    return glued(symbols, side, followers[side.offsets[np.searchsorted(side.offsets, followers)] != followers])
 
 
 def _word_numbers(file: SpmFile, text: str, pieces: list[str]) -> Iterator[int]:
     """For each piece, the number of the word in which its first letter is."""
+    text = text.replace(NEWLINE, "\n")
     _, sources = file.library.normalize(text, with_offsets=True)
     spaces = np.cumsum([0, *(letter == " " for letter in text)])
     at = 0

@@ -18,7 +18,7 @@ class Unigram:
     """Each method returns a row of pieces for each word. A way's weight is `exp(alpha * score)`."""
 
     def __init__(self, context: Context, lattices: Lattices) -> None:
-        self._context, self.lattices = context, lattices
+        self._context, self.symbols, self.lattices = context, context.symbols, lattices
         self._best = Viterbi(context, lattices)
         self.losses = WordStore(context, EDGE, lattices.losses)
         self._chances: dict[float, WordStore] = {}
