@@ -133,7 +133,8 @@ def test_a_tiny_corpus_starts_no_more_producers_than_it_needs(caplog):
 def test_producers_die_with_their_parent_even_if_they_are_stopped(noisy):
     script = (
         "import json, resource, sys, onthefly; resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48));"
-        "loader = onthefly.Loader(json.loads(sys.argv[1])); [next(loader) for _ in range(60)]; print(flush=True); input()"
+        "loader = onthefly.Loader(json.loads(sys.argv[1]));"
+        "[next(loader) for _ in range(60)]; print(flush=True); input()"
     )
     command = [sys.executable, "-c", script, json.dumps(noisy | {"num_workers": 2})]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
