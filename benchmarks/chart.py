@@ -12,7 +12,12 @@ from matplotlib.figure import Figure
 COLOURS = {ONTHEFLY.name: "#1f6fb2", EOLE.name: "#e08a1e", OPENNMT.name: "#7a7a7a"}
 BAR = 0.27
 # Text stays text, and the same results give the same file.
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "onthefly", "axes.spines.top": False, "axes.spines.right": False}
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "onthefly",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 
 
 def label(name: str, rates: dict[str, float]) -> str:

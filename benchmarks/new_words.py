@@ -50,7 +50,8 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=1_000_000, help="the size of the generated corpora")
     speed.add_arguments(parser, peers=["eole"])
     args = parser.parse_args()
-    cold, new = {}, {}
+    cold: dict[str, dict[str, speed.Speed]] = {}
+    new: dict[str, dict[str, speed.Speed]] = {}
     for name in args.workloads:
         with workloads.scratch() as folder:
             settings = workloads.prepare(name, folder)

@@ -23,6 +23,11 @@ def _tensors(batch: Any) -> Tensors:
     return Tensors(batch.src, batch.tgt, batch.src_lengths, batch.tgt_lengths)
 
 
+def _go_into_bucket(loader: Any) -> None:
+    for _ in range(20):
+        next(loader)
+
+
 def whole_buckets(loader: Any) -> Iterator[Work]:
     """A bucket is built when its first batch is asked for, so that time goes to the right bucket."""
     for _, batches in groupby(timed(loader), key=lambda _: loader.state_dict()["bucket"]):
@@ -58,9 +63,13 @@ def flow(settings: Settings, seconds: float) -> dict[str, float]:
     with onthefly.Loader(settings) as loader:
         while loader.state_dict()["bucket"] < WARM_UP_BUCKETS * max(1, settings["num_workers"]):
             next(loader)
-        before, pairs, batches = clocks(), 0, 0
+        _go_into_bucket(loader)
+        bucket_size, goal, pairs, batches = loader.state_dict()["bucket_size"], 0, 0, 0
+        before = clocks()
         while time.perf_counter() < before["wall"] + seconds:
-            pairs, batches = pairs + next(loader).line.shape[0], batches + 1
+            goal += bucket_size  # from inside one bucket to the same place in another
+            while pairs < goal:
+                pairs, batches = pairs + next(loader).line.shape[0], batches + 1
         return {name: now - before[name] for name, now in clocks().items()} | {
             "pairs": pairs,
             "batches": batches,
@@ -72,8 +81,7 @@ def flow(settings: Settings, seconds: float) -> dict[str, float]:
 def late_state(settings: Settings) -> dict[str, Any]:
     """A state in the middle of a bucket, moved on to where a run of weeks would be."""
     with onthefly.Loader(settings) as loader:
-        for _ in range(20):
-            next(loader)
+        _go_into_bucket(loader)
         state = loader.state_dict()
     counters = ("index", "update", "update_index", "bucket_index")
     return state | {name: state[name] + LATE_BATCH for name in counters} | {"bucket": LATE_BUCKET}
