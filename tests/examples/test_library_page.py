@@ -1,0 +1,40 @@
+import dataclasses
+import re
+import subprocess
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+
+import onthefly
+from onthefly.cli import init
+from onthefly.runtime.build_vocab import build_vocab
+
+PAGE = (Path(__file__).resolve().parents[2] / "docs" / "library.md").read_text()
+BLOCKS = re.findall(r"^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def starter(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    init.run(Namespace(folder="."))
+    build_vocab(onthefly.load_config("data.yaml"))
+    return tmp_path
+
+
+def test_the_page_runs_as_one_script_without_a_main_guard(starter):
+    pytest.importorskip("lightning")
+    assert 2 * len(BLOCKS) == PAGE.count("```")
+    (starter / "page.py").write_text("\n".join(['print("started")', *BLOCKS]))
+    done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert (done.stdout + done.stderr).count("started") == 1
+
+
+def test_the_page_names_every_field_of_a_batch_and_every_count():
+    loader = onthefly.Loader({"data": {"one": {"src": ["a b"]}}, "num_workers": 0})
+    next(loader)
+    stats = loader.stats()
+    names = [field.name for field in dataclasses.fields(onthefly.Batch)] + [*stats, *stats["corpora"]["one"]]
+    assert [name for name in names if not re.search(rf"`{name}\b", PAGE)] == []

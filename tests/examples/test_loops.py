@@ -1,0 +1,108 @@
+"""The example scripts run, and a run in parts ends with the weights of an unbroken one."""
+
+import math
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from streams import TOY, take, texts
+
+import onthefly
+from onthefly.runtime.build_vocab import build_vocab
+
+pytestmark = [pytest.mark.usefixtures("checkout"), pytest.mark.filterwarnings("ignore:::lightning")]
+
+
+def prepared(name, **keys):
+    """An example's config with its vocabulary, and without producers, which take longer to start than a test to run."""
+    Path("quick.yaml").write_text(yaml.safe_dump({"extends": f"examples/{name}.yaml", "num_workers": 0} | keys))
+    build_vocab(onthefly.load_config("quick.yaml"))
+    return "quick.yaml"
+
+
+def assert_same_weights(one, other):
+    torch.testing.assert_close(one.state_dict(), other.state_dict(), rtol=0, atol=0)
+
+
+def test_the_pytorch_loop_learns_and_resumes_exactly(script):
+    config = prepared("loop")
+    unbroken = script("pytorch_loop", config=config, steps=30, output="unbroken")
+    script("pytorch_loop", config=config, steps=11)
+    resumed = script("pytorch_loop", config=config, steps=30)
+    assert (resumed["done"], resumed["batch"].index) == (11, 29)
+    assert_same_weights(resumed["model"], unbroken["model"])
+    assert unbroken["loss"] < 0.75 * math.log(len(unbroken["loader"].vocabs.tgt))
+
+
+def test_lightning_resumes_exactly_within_and_at_the_end_of_its_epochs(script):
+    pytest.importorskip("lightning")
+    flags = {"config": prepared("loop", bucket_size=256), "valid_steps": 4, "save_steps": 2}
+    unbroken = script("lightning_loop", steps=10, output="unbroken", **flags)
+    for steps in (2, 4, 6, 10):
+        resumed = script("lightning_loop", steps=steps, **flags)
+        assert resumed["loader"].stats()["batches"] == steps
+    assert resumed["trainer"].ckpt_path is not None
+    assert_same_weights(resumed["module"], unbroken["module"])
+    assert math.isfinite(unbroken["trainer"].callback_metrics["valid_loss"])
+
+
+def test_t5_gets_its_own_ids_in_sampled_pieces_and_resumes_exactly(script, hub_file):
+    transformers = pytest.importorskip("transformers")
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        hub_file("google-t5/t5-small", file)
+    config = prepared("t5", batch_size=64, bucket_size=64)
+    unbroken = script("t5", config=config, steps=2, output="unbroken")
+    script("t5", config=config, steps=1)
+    assert script("t5", config=config, steps=2)["done"] == 1
+    assert_same_weights(transformers.AutoModelForSeq2SeqLM.from_pretrained("run/t5"), unbroken["model"])
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("run/t5")
+    english, toy = ((TOY / name).read_text().splitlines() for name in ("train.en", "train.toy"))
+    sampled = []
+    for batch in take(onthefly.Loader(config), 10):
+        inputs = unbroken["model_inputs"](batch)
+        for line, ids, mask, labels in zip(batch.line, *inputs.values(), strict=True):
+            best = tokenizer(f"translate English to Toy: {english[line - 1]}").input_ids
+            assert tokenizer.decode(ids[mask]) == tokenizer.decode(best)
+            assert labels[labels != -100].tolist() == tokenizer(toy[line - 1]).input_ids
+            sampled.append(ids[mask].tolist() != best)
+    assert any(sampled)
+
+
+def test_skipgram_resumes_exactly_and_writes_its_vectors(script):
+    config = prepared("skipgram", bucket_size=256)
+    unbroken = script("skipgram", config=config, steps=20, output="unbroken")
+    script("skipgram", config=config, steps=7)
+    assert_same_weights(script("skipgram", config=config, steps=20)["model"], unbroken["model"])
+    assert unbroken["loss"] < 6 * math.log(2)  # where it starts
+    vectors = [line.split() for line in Path("run/skipgram/vectors.txt").read_text().splitlines()]
+    assert {word for word, *_ in vectors} == set((TOY / "train.en").read_text().split())
+    assert {len(vector) for vector in vectors} == {1 + 64}
+
+
+def test_skipgram_thins_frequent_words_by_the_formula():
+    config = onthefly.load_config(prepared("skipgram"), epochs=1)
+    loader = onthefly.Loader(onthefly.load_config(config, transforms=config.transforms[:1]))
+    kept = Counter(word for words in texts(loader, take(loader)).values() for word in words)
+    vocabulary = loader.vocabs.src
+    for word, count in Counter((TOY / "train.en").read_text().split()).items():
+        expected = count * min(1, math.sqrt(500 / vocabulary.counts[vocabulary.ids[word]]))
+        assert kept[word] == pytest.approx(expected, abs=4 * math.sqrt(expected))
+
+
+def test_skipgram_gives_each_word_its_neighbours_within_an_even_random_reach():
+    line = " ".join(map(str, range(1000)))
+    transforms = [{"examples/skipgram_transforms.py:contexts": {"window": 3}}]
+    settings = {"data": {"numbers": {"src": [line]}}, "transforms": transforms, "share_vocab": True}
+    loader = onthefly.Loader(settings | {"epochs": 1, "num_workers": 0, "output": "numpy"})
+    tokens, reaches = loader.vocabs.src.tokens, {}
+    for batch in loader:
+        for (word,), ids, length in zip(batch.src, batch.tgt, batch.tgt_lengths, strict=True):
+            centre, around = int(tokens[word]), [int(tokens[number]) for number in ids[1 : length - 1]]
+            reaches[centre] = reach = max(abs(other - centre) for other in around)
+            assert around == [other for other in range(1000) if 0 < abs(other - centre) <= reach]
+    assert len(reaches) == 1000
+    assert np.bincount(list(reaches.values())) / 1000 == pytest.approx([0, 1 / 3, 1 / 3, 1 / 3], abs=0.05)

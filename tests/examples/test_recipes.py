@@ -1,0 +1,159 @@
+"""Each recipe makes its point in the batches, and trains, by the commands in its own header."""
+
+import json
+import math
+import re
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from streams import TOY, take, texts
+
+import onthefly
+from onthefly.cli import build_vocab, debug_transforms, train, translate
+from onthefly.cli.arguments import Parser
+
+pytestmark = pytest.mark.usefixtures("checkout")
+BRIEFLY = shlex.split("-train_steps 2 -valid_steps 2 -report_every 1 -layers 1 -num_workers 0 -bucket_size 256")
+COMMANDS = {
+    "build_vocab": (build_vocab, []),
+    "debug_transforms": (debug_transforms, []),
+    "train": (train, BRIEFLY),
+    "translate": (translate, shlex.split("-max_length 3 -min_length 2 -beam_size 1")),
+}
+
+
+def run(line):
+    command, *words = shlex.split(line)
+    module, flags = COMMANDS[command]
+    module.add_arguments(parser := Parser())
+    module.run(parser.parse_args(words + flags))
+
+
+def follow_header(name):
+    text = re.sub(r"\\\n#", "", Path(f"examples/{name}.yaml").read_text()).replace("_step_600", "_step_2")
+    for line in re.findall(r"^#   onthefly (.*)", text, re.MULTILINE):
+        run(line)
+    logs = list(Path("run", name).glob("*_metrics.jsonl"))
+    assert logs
+    for log in logs:
+        records = [json.loads(line) for line in log.read_text().splitlines()]
+        losses = [record["ppl"] for record in records if record["kind"] == "train"]
+        assert len(losses) == 2 and all(map(math.isfinite, losses))
+        assert log.with_name(log.name.replace("metrics.jsonl", "step_2.pt")).exists()
+
+
+def loader_of(name, **keys):
+    return onthefly.Loader(onthefly.load_config(f"examples/{name}.yaml", num_workers=0, output="numpy", **keys))
+
+
+def examples_of(loader, count):
+    """(corpus, line, source tokens, target tokens without <s> and </s>) of the rows of some batches."""
+    batches = take(loader, count)
+    src, tgt = texts(loader, batches, "src"), texts(loader, batches, "tgt")
+    return [(key[0], key[1], src[key], tgt[key][1:-1]) for key in src]
+
+
+def spelled(pieces):
+    return "".join(pieces).replace("▁", " ").strip()
+
+
+def lines_of(path):
+    return ["", *Path(path).read_text().splitlines()]  # by line number
+
+
+def shares(examples):
+    return {name: count / len(examples) for name, count in Counter(example[0] for example in examples).items()}
+
+
+def test_back_translation_tags_what_the_reverse_model_translated():
+    follow_header("back_translation")
+    english, toy, mono = (lines_of(TOY / name) for name in ("train.en", "train.toy", "mono.toy"))
+    backwards = loader_of("back_translation", reverse=True, variables={"synthetic_weight": 0})
+    for corpus, line, src, tgt in examples_of(backwards, 5):
+        assert (corpus, spelled(src), spelled(tgt)) == ("parallel", toy[line], english[line])
+
+    path = "run/back_translation/mono.en"
+    translated = lines_of(path)
+    examples = examples_of(loader_of("back_translation", variables={"translated": path}, bucket_size=256), 60)
+    for corpus, line, src, tgt in examples:
+        expected = (english[line], toy[line]) if corpus == "parallel" else (f"<BT> {translated[line]}", mono[line])
+        assert (spelled(src), spelled(tgt)) == expected
+        assert src.count("<BT>") == (corpus == "synthetic")
+    assert shares(examples) == pytest.approx({"parallel": 0.5, "synthetic": 0.5}, abs=0.03)
+
+
+def test_multilingual_tags_each_direction_and_mixes_by_temperature():
+    follow_header("multilingual")
+    files = {"toy": "train", "xx": "valid"}
+    sides = {
+        other: {"en": lines_of(TOY / f"{file}.en"), other: lines_of(TOY / f"{file}.toy")}
+        for other, file in files.items()
+    }
+    examples = examples_of(loader_of("multilingual", bucket_size=256), 60)
+    for corpus, line, src, tgt in examples:
+        source, target = corpus.split("-")
+        text = sides[target if source == "en" else source]
+        assert src[:2] == [f"<FROM_{source}>", f"<TO_{target}>"]
+        assert (spelled(src[2:]), spelled(tgt)) == (text[source][line], text[target][line])
+    large = 5000**0.2 / (5000**0.2 + 200**0.2) / 2
+    expected = {"en-toy": large, "toy-en": large, "en-xx": 0.5 - large, "xx-en": 0.5 - large}
+    assert shares(examples) == pytest.approx(expected, abs=0.03)
+
+
+def test_low_resource_moves_from_autoencoders_to_translation():
+    follow_header("low_resource")
+    loader, mono = loader_of("low_resource", bucket_size=256), lines_of(TOY / "mono.toy")
+    stages = [examples_of(loader, updates) for updates in (100, 300, 100)]
+    assert shares(stages[0]) == pytest.approx({"parallel": 0.2, "denoise": 0.5, "taboo": 0.3}, abs=0.02)
+    assert shares(stages[1]) == pytest.approx({"parallel": 0.7, "denoise": 0.2, "taboo": 0.1}, abs=0.02)
+    assert shares(stages[2]) == pytest.approx({"parallel": 0.9, "denoise": 0.1}, abs=0.02)
+    masks = [np.mean([src.count("<mask>") for corpus, _, src, _ in stage if corpus == "denoise"]) for stage in stages]
+    assert masks == pytest.approx([1 / math.expm1(temperature) for temperature in (0.5, 1, 2)], rel=0.3)
+    for corpus, line, src, tgt in stages[0]:
+        assert src[:2] == ["<FROM_en>" if corpus == "parallel" else "<FROM_toy>", "<TO_toy>"]
+        assert corpus == "parallel" or spelled(tgt) == mono[line]
+        if corpus == "taboo":
+            assert (src[2], spelled(src[3:])) == ("<TABOO_AE_toy>", mono[line])
+            for one, other in zip(*(" ".join(side).split("▁") for side in (src[3:], tgt)), strict=True):
+                assert all(len(piece) == 1 for piece in set(one.split()) & set(other.split()))
+
+
+def test_bart_masks_spans_of_a_passage_and_keeps_its_target():
+    follow_header("bart")
+    english, examples = lines_of(TOY / "train.en"), examples_of(loader_of("bart"), 20)
+    words = left = masks = 0
+    for _, line, src, tgt in examples:
+        sentences = [sentence.strip() for sentence in spelled(tgt).split("｟newline｠")]
+        assert sentences == english[line : line + 3]
+        words += sum(piece.startswith("▁") for piece in tgt)
+        left += sum(piece.startswith("▁") for piece in src)
+        masks += src.count("<mask>")
+    assert 0.2 < 1 - left / words < 0.35  # spans may overlap
+    assert 1.5 < (words - left) / masks < 3.5
+
+
+def test_the_language_model_packs_whole_lines_into_full_rows():
+    follow_header("language_model")
+    loader, english = loader_of("language_model"), lines_of(TOY / "train.en")
+    for batch in take(loader, 5):
+        assert batch.src is None and batch.tgt.shape[1] <= 128
+        for row in range(len(batch.tgt)):
+            for segment, (_, _, line, _) in enumerate(batch.members[batch.members[:, 0] == row], start=1):
+                inside = batch.tgt_segments[row] == segment
+                pieces = [loader.vocabs.tgt.tokens[number] for number in batch.tgt[row, inside]]
+                assert spelled(pieces) == f"<s> {english[line]}</s>"
+                assert batch.tgt_positions[row, inside].tolist() == list(range(len(pieces)))
+    assert loader.stats()["padding"] < 0.05
+
+
+def test_the_language_model_loses_nothing_of_a_line_longer_than_a_row():
+    run("build_vocab -config examples/language_model.yaml")
+    Path("long.txt").write_text("the dog " * 200)
+    loader = loader_of("language_model", variables={"train": "long.txt"}, epochs=1)
+    vocabulary = loader.vocabs.tgt
+    pieces = [vocabulary.tokens[number] for batch in loader for number in batch.tgt.flat]
+    assert pieces.count("<s>") > 1
+    assert Counter("".join(piece for piece in pieces if piece not in vocabulary.reserved)) == Counter("▁the▁dog" * 200)
