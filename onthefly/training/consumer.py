@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-import yaml
-
 from onthefly.config.schema import Config
 from onthefly.config.training import LossOptions, ModelOptions, OptimizerOptions
+from onthefly.config.yaml_file import write_config
 from onthefly.errors import DataError
-from onthefly.files import expand, replacing
+from onthefly.files import expand
 from onthefly.runtime.machine import MachineLoader
 from onthefly.stream.plan import Plan
 from onthefly.training.launch import Place
@@ -27,7 +26,7 @@ SHARED_KEYS = (
     *OptimizerOptions.model_fields,
     *LossOptions.model_fields,
     *("train_steps", "valid_steps", "valid_metrics", "save_checkpoint_steps", "report_every", "reset_optim"),
-    *("early_stopping", "early_stopping_criteria", "model_dtype", "loss_scale", "accum_count", "accum_steps"),
+    *("early_stopping", "early_stopping_criteria", "model_dtype", "loss_scale", "valid_batch_size"),
     *("freeze_encoder", "freeze_decoder", "freeze_word_vecs_enc", "freeze_word_vecs_dec"),
 )
 """Ranks that differ in one of these would drift apart or wait for each other for ever."""
@@ -35,7 +34,7 @@ SHARED_KEYS = (
 
 def consume(config: Config, place: Place) -> None:
     with ExitStack() as stack:
-        stack.enter_context(_logging(config, place.rank))
+        stack.enter_context(_logging(config, place))
         stack.enter_context(noticing_lost_ranks())
         ranks, store = Ranks(config, place), Store(config.save_model)
         metrics = stack.enter_context(store.claim()) if place.rank == 0 else None
@@ -56,14 +55,18 @@ def consume(config: Config, place: Place) -> None:
 
 
 def _facts(plan: Plan, origin: Origin) -> dict[str, Any]:
-    checkpoint = {"the checkpoint": origin.checkpoint.step if origin.checkpoint else None}
-    return plan.fingerprint() | checkpoint | {key: getattr(plan.config, key) for key in SHARED_KEYS}
+    config = plan.config
+    return {
+        **plan.fingerprint(),
+        **{key: getattr(config, key) for key in SHARED_KEYS},
+        "the checkpoint": origin.checkpoint.step if origin.checkpoint else None,
+        "the validation weights": [config.valid_weights(stage) for stage in range(config.stages)],
+    }
 
 
 def _announce(trainer: Trainer, store: Store) -> None:
     config, parameters = trainer.config, list(trainer.learner.model.parameters())
-    with replacing(store.file("config.yaml")) as file:
-        file.write(yaml.safe_dump(config.to_dict(), allow_unicode=True, sort_keys=False).encode())
+    write_config(str(store.file("config.yaml")), config.to_dict())
     log.info(
         "Training %s of %s parameters on %d × %s in %s, with seed %d",
         f"{sum(parameter.numel() for parameter in parameters if parameter.requires_grad):,}",
@@ -76,13 +79,13 @@ def _announce(trainer: Trainer, store: Store) -> None:
 
 
 @contextmanager
-def _logging(config: Config, rank: int) -> Iterator[None]:
-    """Rank 0 speaks for all."""
+def _logging(config: Config, place: Place) -> Iterator[None]:
+    """Rank 0 speaks for all. The first rank of each other machine adds its warnings, such as those of its dealer."""
     logger = logging.getLogger("onthefly")
     with ExitStack() as stack:
-        if rank:
+        if place.rank:
             stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.ERROR)
+            logger.setLevel(logging.ERROR if place.local_rank else logging.WARNING)
         elif config.log_file:
             try:
                 expand(config.log_file).parent.mkdir(parents=True, exist_ok=True)

@@ -1,24 +1,30 @@
 """Starts this machine's consumers and watches them. A parent of consumers never touches CUDA."""
 
 import contextlib
+import gc
 import importlib
+import math
 import multiprocessing
 import os
 import signal
 import socket
 import sys
+import time
 import traceback
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from types import ModuleType
 
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, OnTheFlyError
 from onthefly.runtime.lifeline import die_with_parent
-from onthefly.training.signals import STOP_SIGNALS, on_stop_signal
+from onthefly.training.signals import on_stop_signal
 
 LOOPBACK = "127.0.0.1"
+GRACE_SECONDS = 2
+"""After one consumer's failure, how long the others have to report theirs."""
 
 
 @dataclass(frozen=True)
@@ -35,15 +41,21 @@ class Place:
     """For rank 0, the socket that is already bound to that address."""
 
 
+class LostRank(OnTheFlyError):
+    """The echo of another rank's failure."""
+
+
 def train(config: Config) -> None:
     """Train as the config says, until the last step, the end of the data, early stopping or a stop signal."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
         die_with_parent(os.getppid())
-        _consume(
-            config, Place(*(int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")))
-        )
-    elif (ranks := local_ranks(config)) and config.world_size == 1:
-        _consume(config, Place())
+        keys = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        rank, world_size, local_rank, local_size = (int(os.environ[key]) for key in keys)
+        _import_consumer().consume(config, Place(rank, world_size, local_rank, local_size))
+        return
+    ranks = local_ranks(config)
+    if config.world_size == 1:
+        _import_consumer().consume(config, Place())
     else:
         _launch(config, ranks)
 
@@ -58,19 +70,23 @@ def local_ranks(config: Config) -> list[int]:
     return ranks
 
 
-def _consume(config: Config, place: Place) -> None:
-    from onthefly.training.consumer import consume
-
-    consume(config, place)
+@cache
+def _import_consumer() -> ModuleType:
+    """The garbage collector would spend a quarter of the start-up on the objects of these modules, which never go."""
+    gc.disable()
+    try:
+        importlib.import_module("torch._dynamo")  # torch's optimizers import it on their first use
+        return importlib.import_module("onthefly.training.consumer")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _launch(config: Config, ranks: list[int]) -> None:
     if not config.on_gpu:  # children inherit the slow imports; with GPUs, no import gets a chance to wake CUDA
-        for module in ("onthefly.training.consumer", "torch._dynamo"):
-            importlib.import_module(module)
+        _import_consumer()
     context = multiprocessing.get_context("fork")
-    reports, reporter = context.Pipe(duplex=False)
-    consumers: list[BaseProcess] = []
+    consumers: dict[BaseProcess, Connection] = {}
     received: list[int] = []
 
     def pass_on(number: int) -> None:
@@ -82,18 +98,20 @@ def _launch(config: Config, ranks: list[int]) -> None:
 
     try:
         for place in _places(config, ranks):
+            reports, reporter = context.Pipe(duplex=False)
             arguments = (config, place, reporter, os.getpid())
-            consumers.append(context.Process(target=_run_consumer, args=arguments, name=f"rank {place.rank}"))
-            consumers[-1].start()
+            process = context.Process(target=_run_consumer, args=arguments, name=f"rank {place.rank}")
+            process.start()
+            consumers[process] = reports
+            reporter.close()
             if place.listener:
                 place.listener.close()
         with on_stop_signal(pass_on):
-            _watch(consumers, reports, received)
+            _watch(consumers, received)
     finally:
         for consumer in consumers:
-            if consumer.pid:
-                consumer.kill()
-                consumer.join()
+            consumer.kill()
+            consumer.join()
 
 
 def _places(config: Config, ranks: list[int]) -> list[Place]:
@@ -115,45 +133,55 @@ def _places(config: Config, ranks: list[int]) -> list[Place]:
 
 
 def _run_consumer(config: Config, place: Place, reporter: Connection, parent: int) -> None:
-    """A failure is reported before the process ends, so the first report is the cause and the rest are echoes."""
     die_with_parent(parent)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if place.master and place.master[0] == LOOPBACK and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     try:
-        _consume(config, place)
+        _import_consumer().consume(config, place)
     except KeyboardInterrupt:
         signal.raise_signal(signal.SIGINT)
     except Exception as error:
         if not isinstance(error, OnTheFlyError):
-            error = RuntimeError(f"rank {place.rank} failed:\n{traceback.format_exc()[-3500:]}")
+            error = RuntimeError(f"rank {place.rank} failed:\n{traceback.format_exc()}")
         reporter.send(error)
         sys.exit(1)
 
 
-def _watch(consumers: Sequence[BaseProcess], reports: Connection, received: list[int]) -> None:
-    running = list(consumers)
-    while running:
-        wait([reports, *(consumer.sentinel for consumer in running)], timeout=1)
-        if reports.poll():  # the others can notice a killed consumer a moment before its parent does
-            wait([consumer.sentinel for consumer in running], timeout=0.5)
-        for consumer in consumers:
-            if consumer.exitcode and consumer.exitcode < 0:
-                raise _death(consumer.name, -consumer.exitcode, received)
+def _watch(consumers: dict[BaseProcess, Connection], received: list[int]) -> None:
+    """Return when all have finished well. Otherwise raise the failure that is most likely the cause of the others."""
+    errors: dict[BaseProcess, BaseException] = {}
+    running, deadline = list(consumers), math.inf
+    while running and time.monotonic() < deadline:
+        wait([consumers[consumer] for consumer in running], timeout=0.2)
+        for consumer in [
+            consumer for consumer in running if consumer.exitcode is not None or consumers[consumer].poll()
+        ]:
+            running.remove(consumer)
+            if error := _outcome(consumer, consumers[consumer], received):
+                errors[consumer], deadline = error, min(deadline, time.monotonic() + GRACE_SECONDS)
+    if errors:
+        killed = {consumer for consumer in errors if (consumer.exitcode or 0) < 0}
+        in_order = [consumer for consumer in consumers if consumer in errors]  # the dealer's rank comes first
+        raise errors[
+            min(in_order, key=lambda consumer: (consumer not in killed, isinstance(errors[consumer], LostRank)))
+        ]
+
+
+def _outcome(consumer: BaseProcess, reports: Connection, received: list[int]) -> BaseException | None:
+    with contextlib.suppress(EOFError):
         if reports.poll():
-            raise reports.recv()
-        if failed := next((consumer for consumer in consumers if consumer.exitcode), None):
-            raise OnTheFlyError(f"{failed.name} ended with status {failed.exitcode}. Its last output may say why.")
-        running = [consumer for consumer in running if consumer.exitcode != 0]
-
-
-def _death(name: str, number: int, received: list[int]) -> BaseException:
-    if number == signal.SIGINT:
-        return KeyboardInterrupt()
-    if number in received and number in STOP_SIGNALS:
+            return reports.recv()
+    consumer.join()
+    if not consumer.exitcode:
+        return None
+    if consumer.exitcode > 0:
+        return OnTheFlyError(f"{consumer.name} ended with status {consumer.exitcode}. Its last output may say why.")
+    number = -consumer.exitcode
+    if number == signal.SIGINT or number in received:
         return SystemExit(128 + number)  # asked to stop before the first update, with nothing to save
     hint = " The system may have run out of memory." if number == signal.SIGKILL else ""
     return OnTheFlyError(
-        f"{name} was killed by {signal.Signals(number).name}, so the run has stopped.{hint} "
+        f"{consumer.name} was killed by {signal.Signals(number).name}, so the run has stopped.{hint} "
         "To continue from the last checkpoint, run again with -resume auto."
     )

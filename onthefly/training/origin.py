@@ -83,7 +83,7 @@ def _settings(config: Config, checkpoint: Checkpoint, architecture: bool, optimi
     stored = checkpoint.config
     if stored.model_task != config.model_task:
         raise ConfigError(f"the checkpoint has model_task: {stored.model_task}, so the config must have it too.")
-    taken = {}
+    taken: dict[str, object] = {}
     for options, wanted, remedy in (
         (ModelOptions, architecture, "override_opts"),
         (OptimizerOptions, optimizer, "reset_optim: keep_states"),

@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from onthefly.config.training import DeviceOptions
 from onthefly.errors import ConfigError, OnTheFlyError
-from onthefly.training.launch import Place
+from onthefly.training.launch import LostRank, Place
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ def noticing_lost_ranks() -> Iterator[None]:
     except RuntimeError as error:
         if not any(sign in str(error) for sign in ("by peer", "Broken pipe", "Timed out waiting")):
             raise
-        raise OnTheFlyError(
+        raise LostRank(
             f"another rank has died or does not answer; its own log says why. ({str(error)[:200]}) "
             "To continue from the last checkpoint, run again with -resume auto."
         ) from error

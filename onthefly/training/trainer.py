@@ -35,7 +35,7 @@ class Trainer:
         self.step = checkpoint.step if checkpoint else 0
         self.standing, self.lineage = Standing(), Lineage()
         self.owed_stage: int | None = None  # of the schedule, if a validation is due but has not been finished
-        self.unsaved = self.signalled = self.stopping = False
+        self.warm = self.unsaved = self.signalled = self.stopping = False
         if checkpoint and checkpoint.loader and checkpoint.trainer:
             loader.load_state_dict(checkpoint.loader)
             self.owed_stage = checkpoint.trainer["owed_stage"]
@@ -83,6 +83,8 @@ class Trainer:
     def _update(self) -> bool:
         began = time.perf_counter()
         taken = list(islice(self.loader, self.config.accumulation(self.step)))
+        if not self.warm:  # the first wait is for producers to start, and says nothing about their speed
+            self.warm, began = True, time.perf_counter()
         self.tally.waited += time.perf_counter() - began
         if not taken:
             return False

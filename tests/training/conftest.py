@@ -58,8 +58,12 @@ class Job:
         return self.keys | {"save_model": str(self.folder / name)} | keys
 
     def train(self, name, **keys):
-        """In this process. Gives the last checkpoint."""
-        train(onthefly.load_config(self.config(name, **keys)))
+        """In this process or its forks, which saves the imports. Gives the last checkpoint."""
+        config = onthefly.load_config(self.config(name, **keys))
+        if config.world_size > 1 and torch.cuda.is_available():  # there, autograd does not survive a fork
+            self.finish(self.start(name, **keys))
+        else:
+            train(config)
         return self.load(name)
 
     def start(self, name, launcher=(), **keys):

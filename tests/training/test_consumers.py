@@ -11,6 +11,10 @@ import psutil
 import pytest
 import torch
 
+import onthefly
+from onthefly.errors import DataError
+from onthefly.training.launch import train
+
 SMOOTH = {"optim": "sgd", "valid_steps": 6}  # Adam would blow rounding up where a gradient is nearly zero
 
 
@@ -19,36 +23,46 @@ def free_port():
         return server.getsockname()[1]
 
 
-def assert_gone(processes):
-    _, alive = psutil.wait_procs(processes, timeout=0)
-    for process in alive:
-        try:
-            if process.status() != psutil.STATUS_ZOMBIE:
-                process.wait(10)
-        except psutil.TimeoutExpired:
-            assert process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            continue
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 @pytest.mark.parametrize("consumers", [1, 2, 3])
 def test_a_restart_halfway_gives_bit_identical_weights(job, consumers):
     job.keys |= {"world_size": consumers, "train_steps": 20, "save_checkpoint_steps": 10, "accum_count": 2}
-    job.finish(job.start("straight"))
+    job.train("straight")
     job.finish(job.start("resumed", train_from=job.path("straight", 10), num_workers=1))
     job.assert_identical(job.load("resumed", 20), job.load("straight", 20))
 
 
 def test_four_ranks_resume_on_two_or_one_with_more_accumulation(job):
     job.keys |= SMOOTH
-    job.finish(job.start("four", world_size=4, save_checkpoint_steps=3))
-    job.finish(job.start("two", world_size=2, accum_count=2, train_from=job.path("four", 3)))
+    job.train("four", world_size=4, save_checkpoint_steps=3)
+    job.train("two", world_size=2, accum_count=2, train_from=job.path("four", 3))
     job.train("one", accum_count=4, train_from=job.path("four", 3))
     job.train("alone", accum_count=4)
     for name in ("two", "one", "alone"):
         torch.testing.assert_close(job.load(name)["model"], job.load("four")["model"])
         # Three validation batches on four ranks: each example counts once, and a rank may have none.
         assert job.metrics(name, "valid")[0]["ppl"] == pytest.approx(job.metrics("four", "valid")[0]["ppl"], rel=1e-5)
+
+
+def test_four_ranks_resume_on_three_with_the_same_batches(job):
+    job.keys |= SMOOTH
+    job.train("four", world_size=4, train_steps=2)
+    three = job.train("three", world_size=3, train_from=job.path("four"))
+    job.train("alone", accum_count=[4, 3], accum_steps=[0, 2])
+    torch.testing.assert_close(three["model"], job.load("alone")["model"])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="autograd does not survive a fork there")
+def test_a_failure_of_one_rank_is_reported_and_not_its_echoes(job):
+    (job.folder / "run_step_3.pt").mkdir()
+    with pytest.raises(DataError, match=r"cannot write .*run_step_3\.pt"):
+        train(onthefly.load_config(job.config("run", world_size=3, save_checkpoint_steps=3, overwrite=True)))
 
 
 def test_two_machines_by_gpu_ranks_finish_uneven_data_with_fillers(job):
@@ -88,7 +102,7 @@ def test_ctrl_c_makes_all_ranks_save_and_stop(job):
     os.killpg(parent.pid, signal.SIGINT)
     assert "Traceback" not in job.finish(parent)
     assert job.steps("run") == [job.metrics("run", "train")[-1]["step"]]
-    assert_gone(family)
+    assert len(family) >= 3 and not any(map(is_alive, family))
 
 
 def test_a_transforms_exception_ends_every_rank_and_names_its_cause(job):
