@@ -43,7 +43,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     The temporary name is fixed, so that the next attempt reuses whatever a killed one left behind.
     """
-    target = expand(path)
+    target = Path(os.path.realpath(expand(path)))  # a link keeps pointing at it
     partial = target.with_name(f".{target.name}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

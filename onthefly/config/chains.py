@@ -10,7 +10,7 @@ from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
 from onthefly.options import Options
 from onthefly.transforms import registry
-from onthefly.transforms.step import Step
+from onthefly.transforms.step import Step, short
 
 # What describes a side's tokenizer goes with its language. How much to sample stays with the role.
 MODEL_OPTIONS = ("subword_model", "subword_type", "subword_vocab", "vocab_threshold", "onmttok_kwargs")
@@ -47,7 +47,7 @@ def steps_of(config: Config, corpus: str, stage: int, problems: Problems | None 
         values = _at_stage(declared, {key: value for key, (value, _) in given.items()}, stage, config.stages)
         try:
             checked = declared(**values).model_dump(mode="json", exclude_unset=True)
-            steps.append(Step(name, sum(step.name == name for step in steps), checked))
+            steps.append(Step(name, sum(short(step.name) == short(name) for step in steps), checked))
         except ValidationError as error:
             _report(error, given, (*path, name), corpus, found)
     if problems is None:
@@ -65,7 +65,7 @@ def _look_up(
         stem in MODEL_OPTIONS and config.reverse and config.has_target
     )
     keys = [opposite if swapped else key]
-    if config.share_vocab and keys[0] in ("tgt_subword_model", "tgt_subword_type"):
+    if config.share_vocab and keys[0] in ("tgt_subword_model", "tgt_subword_type", "tgt_onmttok_kwargs"):
         keys.append(f"src_{stem}")
     top = dict(config.model_extra or {})
     if "src_subword_type" in config.model_fields_set:

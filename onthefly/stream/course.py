@@ -55,9 +55,6 @@ class Course:
         self.schedule = config.schedule if split == "train" else []
         self._epochs = config.epochs if split == "train" else 1
         self.sizes = plan.sizes
-        if split == "valid":
-            pipeline = Pipeline(plan, self.names, split)
-            self.sizes = {name: pipeline.size(name) for name in self.names}
         self._tokens_per_line: dict[int, dict[str, Fraction]] = {}
         self._settings: dict[int, dict[str, str]] = {}
 

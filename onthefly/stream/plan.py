@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 from onthefly.config.chains import steps_of
 from onthefly.config.schema import Config, Split
@@ -32,7 +32,7 @@ class Plan:
     corpora: dict[str, Corpus]
     assets: Assets
     vocabularies: Pair[Vocabulary] | None = None  # None until they are loaded
-    sizes: dict[str, int] = field(default_factory=dict)  # a training epoch, in lines or in joined groups of them
+    sizes: dict[str, int] = field(default_factory=dict)  # an epoch, in lines or in joined groups of them
     folder: str = field(default_factory=os.getcwd)  # what the config's paths are relative to
 
     @staticmethod
@@ -44,8 +44,9 @@ class Plan:
         plan = Plan.without_vocabulary(config, assets)
         plan = replace(plan, vocabularies=load_vocabularies(plan) if vocabs is None else extended(plan, vocabs))
         # Making each transform once finds its mistakes now, and gathers its files in `assets`.
-        pipeline = Pipeline(plan, sorted(config.data), "train")
-        plan.sizes.update({name: pipeline.size(name) for name in config.names("train")})
+        for split in get_args(Split):
+            pipeline = Pipeline(plan, config.names(split), split)
+            plan.sizes.update({name: pipeline.size(name) for name in config.names(split)})
         return plan
 
     @staticmethod

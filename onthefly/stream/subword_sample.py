@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import Literal
 
@@ -15,6 +16,7 @@ from onthefly.stream.plan import Plan
 from onthefly.tokens.scheme import SIDES
 from onthefly.transforms.step import Step
 from onthefly.transforms.subwords.learn import learn
+from onthefly.transforms.subwords.onmt import OnmtTokenize
 from onthefly.transforms.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -76,4 +78,7 @@ def sample_sizes(plan: Plan, sizes: dict[str, int]) -> dict[str, int]:
 
 def _before_tokenizer(steps: list[Step]) -> list[Step]:
     first = next((n for n, step in enumerate(steps) if "src_subword_model" in step.kind.Options.model_fields), None)
+    if first is not None and steps[first].kind is OnmtTokenize:  # its model sees pyonmttok's tokens, not our words
+        values = OnmtTokenize.before_model(steps[first].options)
+        return steps[:first] + ([] if values is None else [replace(steps[first], values=values)])
     return steps[:first]

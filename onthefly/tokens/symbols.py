@@ -5,13 +5,14 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from onthefly.tokens.kernel import Array, grown, helper, kernel
+from onthefly.tokens import interning
+from onthefly.tokens.kernel import Array, grown
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.reserved import SPECIALS, is_marker
 
 T = TypeVar("T")
 SPACE = 32
-MAX_SYMBOLS = 600_000
+MAX_SYMBOLS = 400_000
 MAX_BYTES = 16 << 20
 
 
@@ -26,7 +27,7 @@ class Symbols:
         self.reserved = {token: symbol for symbol, token in enumerate(dict.fromkeys((*SPECIALS, *reserved)))}
         self.reserved_count = self._count = self._kept = len(self.reserved)
         spellings = Ragged.from_strings(self.reserved)
-        self._text, self._offsets = spellings.values, spellings.offsets
+        self._text, self._offsets = _with_slack(spellings.values), spellings.offsets
         self._findable = np.array([is_marker(token) for token in self.reserved])
         self.generation = 0
         self._rehash(1 << 12)
@@ -54,25 +55,14 @@ class Symbols:
 
     def intern_spans(self, text: Array, starts: Array, ends: Array) -> Array:
         """The symbol of each `text[start:end]`."""
-        symbols = np.empty(len(starts), np.int32)
-        done = 0
-        while True:
-            done, self._count = _intern(
-                text, starts, ends, done, symbols, self._slots, self._text, self._offsets, self._count
-            )
-            if done == len(starts):
-                return symbols
-            self._text = grown(self._text, self._offsets[self._count] + ends[done] - starts[done] + (1 << 16))
-            if self._count >= len(self._slots) // 2:
-                self._rehash(len(self._slots) * 2)
+        return self._intern(text, np.stack([starts, ends], axis=1, dtype=np.int64))
 
     def words(self, lines: Ragged) -> Ragged:
         """Split rows of UTF-8 bytes at spaces."""
         edges = np.empty(len(lines.values) + len(lines) + 2, np.int64)
         offsets = np.zeros(len(lines) + 1, np.int64)
-        _find_words(lines.values, lines.offsets, edges, offsets)
-        starts, ends = edges[: 2 * offsets[-1]].reshape(-1, 2).T.copy()
-        return Ragged(self.intern_spans(lines.values, starts, ends), offsets)
+        interning.find_words(lines.values, lines.offsets, edges, offsets)
+        return Ragged(self._intern(lines.values, edges[: 2 * offsets[-1]].reshape(-1, 2)), offsets)
 
     def keep(self) -> None:
         """Make every symbol so far permanent."""
@@ -90,11 +80,26 @@ class Symbols:
             self.generation += 1
             self._rehash(len(self._slots))
 
+    def _intern(self, text: Array, spans: Array) -> Array:
+        text, symbols, done = _with_slack(text), np.empty(len(spans), np.int32), 0
+        while True:
+            table = self._slots, self._text, self._offsets, self._count
+            more, self._count = interning.intern(text, spans[done:], symbols[done:], *table)
+            if (done := done + more) == len(spans):
+                return symbols
+            self._text = grown(self._text, self._offsets[self._count] + spans[done, 1] - spans[done, 0] + (1 << 16))
+            if self._count >= len(self._slots) // 2:
+                self._rehash(len(self._slots) * 2)
+
     def _rehash(self, size: int) -> None:
         size = max(size, 1 << (2 * self._count).bit_length())
         self._slots = np.zeros(size, np.uint64)
         self._offsets = grown(self._offsets, size // 2 + 1)
-        _fill_slots(self._slots, self._text, self._offsets, self._count, self._findable)
+        interning.fill_slots(self._slots, self._text, self._offsets, self._count, self._findable)
+
+
+def _with_slack(text: Array) -> Array:
+    return np.concatenate([text, np.zeros(interning.SLACK, np.uint8)])
 
 
 class Cache(Generic[T]):
@@ -134,84 +139,3 @@ class SymbolMap:
             self._table[new] = self._compute(new)
             result = self._table.take(values)
         return result
-
-
-@kernel
-def _find_words(text: Array, line_offsets: Array, edges: Array, word_offsets: Array) -> None:
-    """Write the start and the end of each word to `edges`, in turn, and the words before each line to the offsets."""
-    found = np.uint64(0)
-    for line in range(len(line_offsets) - 1):
-        in_word = False
-        for at in range(np.uint64(line_offsets[line]), np.uint64(line_offsets[line + 1])):
-            letter = text[at] != SPACE
-            edges[found] = at  # overwritten unless this is an edge: cheaper than a branch
-            found += np.uint64(letter != in_word)
-            in_word = letter
-        edges[found] = line_offsets[line + 1]
-        found += np.uint64(in_word)
-        word_offsets[line + 1] = found >> np.uint64(1)
-
-
-@helper
-def _hash(word: Array) -> np.uint64:
-    value = np.uint64(len(word))
-    for byte in word:
-        value = (value ^ np.uint64(byte)) * np.uint64(0x9E3779B97F4A7C15)
-    return value >> np.uint64(32)
-
-
-@helper
-def _equal(word: Array, other: Array) -> bool:
-    if len(word) != len(other):
-        return False
-    difference = 0
-    for i in range(len(word)):
-        difference |= word[i] ^ other[i]
-    return difference == 0
-
-
-@helper
-def _find_slot(word: Array, code: np.uint64, slots: Array, text: Array, offsets: Array) -> np.uint64:
-    """The slot that holds `word`, or the empty one where it belongs. A slot is the hash above the symbol plus one."""
-    mask = np.uint64(len(slots) - 1)
-    slot = code & mask
-    while slots[slot]:
-        if slots[slot] >> np.uint64(32) == code:
-            after = slots[slot] & np.uint64(0xFFFFFFFF)
-            if _equal(word, text[offsets[after - np.uint64(1)] : offsets[after]]):
-                break
-        slot = (slot + np.uint64(1)) & mask
-    return slot
-
-
-@kernel
-def _intern(
-    source: Array, starts: Array, ends: Array, first: int, out: Array,
-    slots: Array, text: Array, offsets: Array, count: int,
-) -> tuple[int, int]:  # fmt: skip
-    """Write the symbols of the spans from `first` on. Returns how far it had room to get, and the table's size."""
-    for i in range(first, len(starts)):
-        word = source[starts[i] : ends[i]]
-        code = _hash(word)
-        slot = _find_slot(word, code, slots, text, offsets)
-        if not slots[slot]:
-            end = offsets[count]
-            if count >= len(slots) // 2 or end + len(word) > len(text):
-                return i, count
-            for j in range(len(word)):
-                text[end + j] = word[j]
-            count += 1
-            offsets[count] = end + len(word)
-            slots[slot] = code << np.uint64(32) | np.uint64(count)
-        out[i] = np.int64(slots[slot] & np.uint64(0xFFFFFFFF)) - 1
-    return len(starts), count
-
-
-@kernel
-def _fill_slots(slots: Array, text: Array, offsets: Array, count: int, findable: Array) -> None:
-    """Enter the first `count` symbols in empty `slots`, except the reserved ones that text cannot spell."""
-    for symbol in range(count):
-        if symbol >= len(findable) or findable[symbol]:
-            word = text[offsets[symbol] : offsets[symbol + 1]]
-            code = _hash(word)
-            slots[_find_slot(word, code, slots, text, offsets)] = code << np.uint64(32) | np.uint64(symbol + 1)

@@ -54,11 +54,12 @@ class Chain:
 
     def _make(self, number: int) -> Transform:
         step, vocabs, final = self._steps[number], self._context.vocabs, self.schemes
+        context = replace(self._context, schemes=self._schemes_before[number], counts=Counter())
         if self.swaps_from(number):
             vocabs, final = vocabs and vocabs.swapped(), final.swapped()
-        context = replace(
-            self._context, schemes=self._schemes_before[number], final_schemes=final, vocabs=vocabs, counts=Counter()
-        )
+            # The text to translate is on the target side until it is swapped.
+            context = replace(context, has_target=context.has_target or context.mode == "translate")
+        context = replace(context, final_schemes=final, vocabs=vocabs)
         try:
             if vocabs is None and step.kind.needs_vocabulary:
                 raise ConfigError(

@@ -26,9 +26,13 @@ class Step:
 
     @property
     def label(self) -> str:
-        """Its name in statistics and in its random keys. A function's file is left out, so that it can move."""
-        name = self.name.rpartition(":")[2]
-        return f"{name}#{self.occurrence + 1}" if self.occurrence else name
+        """Its name in statistics and in its random keys."""
+        return short(self.name) + (f"#{self.occurrence + 1}" if self.occurrence else "")
+
+
+def short(name: str) -> str:
+    """A function's name without its file, which may move without changing the noise."""
+    return name.rpartition(":")[2]
 
 
 def schemes_along(steps: Sequence[Step]) -> list[Pair[Scheme]]:

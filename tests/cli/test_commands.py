@@ -31,7 +31,8 @@ def test_init_leaves_an_edited_config_alone(project, capsys):
 
 
 def test_any_key_is_a_flag(project):
-    flags = "--seed=-1 -n_sample 5 -dump_samples -gpu_ranks 0 1 -src_subword_alpha 0.3 -save_data 007/x -learn_subwords_s 40"
+    flags = "--seed=-1 -n_sample 5 -dump_samples -gpu_ranks 0 1 -src_subword_alpha 0.3"
+    flags += " -save_data 007/x -learn_subwords_s 40"
     assert (
         main(["build_vocab", *flags.split(), "-transforms", "[{prefix: {src_prefix: <a>}}, bpe]", "-save_config", "s"])
         == 0
