@@ -116,6 +116,13 @@ def test_pieces_remember_their_word(settings):
     assert origins == [("(￭", 0), ("a", 0), ("￭)", 0), ("<2de>", 1), ("b", 2), ("￭,", 2), ("c", 2), ("d", 3)]
 
 
+def test_a_model_is_learned_from_unmarked_tokens():
+    options = OnmtTokenize.Options(src_subword_type="bpe", src_subword_model="to learn", src_onmttok_kwargs=SETTINGS[1])
+    assert Rig(OnmtTokenize, **OnmtTokenize.before_model(options))(["(Ban)"]) == [
+        ["(", "｟mrk_case_modifier_C｠", "ban", ")"]
+    ]
+
+
 def test_byte_fallback_is_marked_and_undone(tmp_path):
     (tmp_path / "model").write_bytes(
         learn("sentencepiece", TEXT, 300, {"byte_fallback": True, "hard_vocab_limit": False})

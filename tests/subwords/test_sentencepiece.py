@@ -100,7 +100,8 @@ def test_equals_the_library_with_published_models(hub_file, corpora, file):
 @pytest.mark.parametrize("model_type", ["unigram", "bpe", "char", "word"])
 def test_equals_the_library_on_odd_text_with_every_kind_of_model(model_type, variant):
     model = learned(model_type, **VARIANTS[variant])
-    assert_equals_library(model, ["", *sentences(400, ODD_WORDS.split(" ")), "nala" * 40, *ODD_WORDS.split(" ")])
+    for words in (ODD_WORDS.split(" "), [word for word in ODD_WORDS.split(" ") if "▁" not in word], ["a\U0010fffd"]):
+        assert_equals_library(model, ["", *sentences(300, words), "nala" * 40, *words])
 
 
 @pytest.mark.parametrize("model_type", ["unigram", "bpe"])

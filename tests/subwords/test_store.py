@@ -51,4 +51,4 @@ def test_ever_new_words_stay_within_the_budget(rigs, monkeypatch):
     monkeypatch.setattr(store, "MAX_NEW_TEXT", 500)
     tokenizer = rigs("bpe")
     tokenizer([f"{word}{number}" for number in range(20) for word in WORDS])
-    assert 0 < sum(each.size for each in tokenizer.transforms[0].context.memo[store.WordStore]) < 2 * store.BUDGET
+    assert 0 < sum(each.held for each in tokenizer.transforms[0].context.memo[store.WordStore]) < 2 * store.BUDGET

@@ -110,6 +110,8 @@ class BpeModel:
 
     def split(self, piece: str, allowed: Allowed) -> list[str]:
         """Undo merges until the pieces are allowed or are characters."""
+        if allowed(piece):
+            return [piece]
         done, todo = [], [piece]
         while todo:
             piece = todo.pop()

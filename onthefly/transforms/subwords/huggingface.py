@@ -57,7 +57,7 @@ class HuggingFace(Tokenizer):
         model = self.context.shared((HuggingFace, name), lambda: HuggingFaceModel(self.context, name))
         if not model.is_unigram and (self.nbest(side) != 1 or self.alpha(side)):
             raise ConfigError(
-                f"{name} is no Unigram model, so it cannot sample. Remove {side}_subword_alpha and {side}_subword_nbest."
+                f"{name} is no Unigram model, so it cannot sample. Remove {side}_subword_alpha and _nbest."
             )
         return HuggingFaceSegmenter(model, self.nbest(side), self.alpha(side))
 

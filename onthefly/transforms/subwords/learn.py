@@ -10,7 +10,7 @@ from onthefly.errors import ConfigError, DataError
 
 BPE_OPTIONS = ("min_frequency", "total_symbols")
 # The thread count changes the order of a sum, and so the model. The lines are a sample already, so none is left out.
-SENTENCEPIECE_DEFAULTS = {"num_threads": 4, "minloglevel": 2, "max_sentence_length": 1 << 16}
+SENTENCEPIECE_DEFAULTS: dict[str, Any] = {"num_threads": 4, "minloglevel": 2, "max_sentence_length": 1 << 16}
 SET_HERE = ("input", "model_prefix", "vocab_size", "sentence_iterator", "model_writer")
 
 

@@ -23,7 +23,7 @@ def _pop(heap: Array, size: int) -> int:
     least: int = heap[0]
     at = 0
     while 2 * at + 1 < size:
-        child = 2 * at + 1 + np.int64(heap[2 * at + 2] < heap[2 * at + 1])
+        child = 2 * at + 1 + (heap[2 * at + 2] < heap[2 * at + 1])
         if heap[child] >= heap[size]:
             break
         heap[at], at = heap[child], child

@@ -56,7 +56,7 @@ def follow(edges: Array, starts: Array, paths: Array, chosen: int, trail: Array,
         trail[detours], chosen = chosen, paths[chosen].parent
         detours += 1
     for word in range(len(starts)):
-        at = np.int64(starts[word])
+        at = starts[word]
         while edges[at].piece != END:
             last = at
             while edges[last].jump != 1:
@@ -86,6 +86,6 @@ def sample_nbest(
         while rest >= 0 and chosen + 1 < size:
             chosen += 1
             rest -= np.exp(-alpha * paths[chosen].loss)
-        follow(edges, starts[first:last], paths, np.int64(chosen), trail, pieces, offsets[first:])
+        follow(edges, starts[first:last], paths, chosen, trail, pieces, offsets[first:])
         for at in range(offsets[first], offsets[last]):
             pieces[at] = edges[pieces[at]].piece

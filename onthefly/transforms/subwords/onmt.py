@@ -74,6 +74,15 @@ class OnmtTokenize(Tokenizer):
         require_words(cls.name, before)
         return after
 
+    @classmethod
+    def before_model(cls, options: Any) -> dict[str, Any] | None:
+        """The options that make it give the text that its subword model sees, or None if that is the words."""
+        if _is_plain_sentencepiece(options, "src"):
+            return None
+        unmarked = dict.fromkeys(("joiner_annotate", "joiner_new", "spacer_annotate", "spacer_new"), False)
+        settings = {f"{side}_onmttok_kwargs": _settings(options, side) | unmarked for side in SIDES}
+        return {"gpt2_pretok": True} if options.gpt2_pretok else settings
+
     def needs_model(self, side: SideName) -> bool:
         return bool(self.option(side, "subword_type") != "none")
 

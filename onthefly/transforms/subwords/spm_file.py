@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
+
 from onthefly.errors import DataError
+from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SPACER
 from onthefly.transforms.subwords.joining import NEWLINE
 
 REMEDY = "Use the .model file that SentencePiece wrote, or the transform bpe for a merge file of subword-nmt."
 BUILT_IN_RULES = (b"nmt_nfkc", b"nmt_nfkc_cf", b"nfkc", b"nfkc_cf", b"identity")
+DIVIDER = "\U0010fffd".encode()  # for private use, so no built-in rule changes it
 
 
 class Algorithm(IntEnum):
@@ -69,6 +73,17 @@ class SpmFile:
         except (RuntimeError, UnicodeDecodeError) as error:
             raise DataError(f"{self._path} has damaged normalisation rules. {REMEDY}") from error
         return normalized
+
+    def normalize_rows(self, words: Ragged) -> Ragged:
+        """`normalize` for rows of UTF-8 bytes. Plain words go in one call, with a divider after each."""
+        text = words.framed((), list(b" %b " % DIVIDER)).values.tobytes()
+        if self.by_word and SPACER.starts.encode() not in text and text.count(DIVIDER) == len(words):
+            (normalized,) = self.normalize([text.removesuffix(b" ").decode()])
+            *rows, _ = normalized.encode().split(SPACER.starts.encode() + DIVIDER)
+            if len(rows) == len(words):
+                lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+                return Ragged.from_lengths(np.frombuffer(bytearray().join(rows), np.uint8), lengths)
+        return Ragged.from_strings(self.normalize(words.strings()))
 
     def needs_neighbours(self, word: str) -> bool:
         """Whether a word can end in a spacer, which the next word's would join, in a model that works `by_word`."""

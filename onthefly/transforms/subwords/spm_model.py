@@ -100,7 +100,7 @@ class SpmModel:
         return piece not in self._used and (len(piece) == 1 or self.file.algorithm == Algorithm.WORD)
 
     def _letters(self, words: Array) -> Ragged:
-        return letters_of(self.symbols, Ragged.from_strings(self.file.normalize(self.symbols.strings(words))))
+        return letters_of(self.symbols, self.file.normalize_rows(self.symbols.spellings.select(words)))
 
     def _found(self, pattern: re.Pattern[str], words: Array) -> Ragged:
         return interned(

@@ -11,7 +11,7 @@ from onthefly.tokens.random import Random
 from onthefly.transforms.base import Context
 
 BUDGET = 64 << 20  # bytes of records in all stores together
-MAX_NEW_TEXT = 1 << 18  # bytes of new words that are worked out at one time
+MAX_NEW_TEXT = 1 << 17  # bytes of new words that are worked out at one time
 
 
 class Found(NamedTuple):
@@ -33,41 +33,45 @@ class WordStore:
         self._symbols, self._dtype, self._make = context.symbols, np.dtype(dtype), make
         self._all: list[WordStore] = context.shared(WordStore, list)
         self._all.append(self)
-        self._forget()
-
-    @property
-    def size(self) -> int:
-        """The bytes of its records."""
-        return self._used * self._dtype.itemsize
+        self._forget(release=True)
 
     def map(self, side: Ragged, random: Random, work: Callable[[Ragged, Random, Found], Ragged]) -> Ragged:
         """The rows that `work` returns for the side, which it gets in several parts if many words are new."""
-        new, found = self._look_up(side.values)
+        new, starts, size = self._look_up(side.values)
         if len(new):
             if len(side) > 1 and self._text_size(new) > MAX_NEW_TEXT:
                 halves = np.array_split(np.arange(len(side)), 2)
                 return Ragged.concatenate([self.map(side.select(rows), random.select(rows), work) for rows in halves])
-            if sum(store.size for store in self._all) > BUDGET:
-                for store in self._all:
-                    store._forget()
+            if self._make_room():
                 return self.map(side, random, work)
             self._add(new, self._make(new))
-            _, found = self._look_up(side.values)
-        return work(side, random, found)
+            _, starts, size = self._look_up(side.values)
+        return work(side, random, Found(self._records, starts, size))
 
-    def _forget(self) -> None:
+    def _make_room(self) -> bool:
+        """Empty all stores if they are over the budget. They keep their memory, so that its use is flat, unless some
+        hold on to much more than they need now.
+        """
+        release = sum(store.held for store in self._all) > 1.25 * BUDGET
+        full = release or sum(store._used * store._dtype.itemsize for store in self._all) > BUDGET
+        for store in self._all if full else ():
+            store._forget(release)
+        return full
+
+    def _forget(self, release: bool) -> None:
         self._generation, self._used = self._symbols.generation, 0
-        self._records = np.empty(0, self._dtype)
         self._index = np.empty((0, 2), np.int32)  # by symbol: the start and the length of its record, or -1
+        if release:
+            self._records, self.held = np.empty(0, self._dtype), 0  # the bytes that were ever written
 
-    def _look_up(self, words: Array) -> tuple[Array, Found]:
-        """The distinct words that have no record, and the records if there is no such word."""
+    def _look_up(self, words: Array) -> tuple[Array, Array, int]:
+        """The distinct words without a record. If there are none, also the `starts` and `size` of `Found`."""
         if self._generation != self._symbols.generation:
-            self._forget()
+            self._forget(release=False)
         self._index = grown(self._index, len(self._symbols), -1)
         starts = np.empty(len(words), np.int32)
         new, size = _find_records(np.ascontiguousarray(words), self._index, starts)
-        return starts[:new], Found(self._records, starts, size)
+        return starts[:new], starts, size
 
     def _text_size(self, words: Array) -> int:
         offsets = self._symbols.spellings.offsets
@@ -83,7 +87,7 @@ class WordStore:
         self._records[self._used : end] = records.values
         self._index[words, 0] = self._used + records.offsets[:-1]
         self._index[words, 1] = records.lengths
-        self._used = end
+        self._used, self.held = end, max(self.held, end * self._dtype.itemsize)
 
 
 class Splits:

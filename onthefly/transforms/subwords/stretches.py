@@ -27,7 +27,7 @@ def by_stretch(
         return result
     firsts = np.flatnonzero(~continues)
     words = np.repeat(firsts, pieces.lengths)
-    for stretch in np.flatnonzero(np.diff(firsts, append=len(continues)) > 1):
+    for stretch in np.flatnonzero(np.diff(firsts, append=len(continues)) > 1).tolist():
         (text,) = symbols.strings(stretches.values[stretch : stretch + 1])
         numbers = _word_numbers(file, text, symbols.strings(pieces[stretch]))
         words[pieces.offsets[stretch] : pieces.offsets[stretch + 1]] += np.fromiter(numbers, np.int64)

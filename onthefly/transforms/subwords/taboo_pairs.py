@@ -35,7 +35,7 @@ def _pairs(model: Unigram, n: int, alpha: float, side: Ragged, random: Random, f
 
 @helper
 def _weigh(edges: Array, alpha: float, banned: Array, ahead: Array) -> None:
-    """Fill `ahead`, for each edge, with the logarithm of the weight of the ways on by it or a later edge of its node."""
+    """Fill `ahead`, for each edge, with the log weight of the ways on by it or by a later edge of its node."""
     ahead[len(edges) - 1] = 0
     for at in range(len(edges) - 2, -1, -1):
         own = ahead[at + edges[at].jump] - alpha * edges[at].value

@@ -55,7 +55,9 @@ def _sample(edges: Array, starts: Array, rows: Array, keys: Array, pieces: Array
         for word in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
             at = np.uint64(np.uint32(starts[word]))
             while edges[at].piece != END:
-                luck = np.float32(np.int32(bits(keys[row], written - first) >> np.uint64(40))) * np.float32(2.0**-24)
+                luck = np.float32(np.int32(bits(keys[row], int(written - first)) >> np.uint64(40))) * np.float32(
+                    2.0**-24
+                )
                 while luck >= edges[at].value:
                     at += np.uint64(1)
                 pieces[written] = edges[at].piece
