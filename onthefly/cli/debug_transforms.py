@@ -11,6 +11,8 @@ from dataclasses import fields
 from onthefly.cli.arguments import add_config, config_from, flag
 from onthefly.errors import ConfigError
 
+LARGEST = 10**12
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
@@ -33,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def at_least(least: int) -> Callable[[str], int]:
     def number(word: str) -> int:
         value = int(word.replace(",", ""))  # as messages print it
-        if value < least:
-            raise argparse.ArgumentTypeError(f"it counts from {least}")
+        if not least <= value <= LARGEST:
+            raise argparse.ArgumentTypeError(f"it must be from {least} to {LARGEST:,}")
         return value
 
     return number

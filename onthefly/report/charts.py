@@ -48,7 +48,7 @@ def mix(forecast: Forecast, colours: Sequence[str]) -> str:
         shares = columns / np.maximum(columns.sum(axis=1, keepdims=True), 1e-12)
         axes.stackplot(edges, np.vstack([shares, shares[-1:]]).T, colors=colours, step="post", linewidth=0)
         axes.set(title=f"Share of {unit}", xlabel="update", xlim=(0, edges[-1]), ylim=(0, 1))
-        axes.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=WHOLE)
+        axes.xaxis.set(major_locator=MaxNLocator(6, steps=[1, 2, 5, 10], integer=True), major_formatter=WHOLE)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _image(figure)
 
@@ -62,7 +62,7 @@ def lengths(survey: Survey) -> str:
         width = -(-longest // MOST_BINS)
         _histograms(axes, np.array(side.before), np.array(side.after), np.arange(0, longest + 2 * width, width) - 0.5)
         axes.set(title=title, xlabel="tokens")
-        axes.xaxis.set(major_locator=MaxNLocator(6, integer=True), major_formatter=WHOLE)
+        axes.xaxis.set(major_locator=MaxNLocator(6, steps=[1, 2, 5, 10], integer=True), major_formatter=WHOLE)
     if two_sides:
         src, tgt = survey.sides.values()
         _histograms(
@@ -80,10 +80,10 @@ def frequencies(shares: Mapping[str, Array]) -> str:
         ranked = np.sort(share[share > 0])[::-1]
         if len(ranked):
             ranks = np.unique(np.geomspace(1, len(ranked), MOST_COLUMNS).round().astype(int))
-            axes.loglog(ranks, ranked[ranks - 1], color=AFTER)
-        axes.set(title=title, xlabel="rank of the token")
+            axes.loglog(ranks, 1e6 * ranked[ranks - 1], color=AFTER)
+        axes.set(title=f"{title} per million", xlabel="rank of the token")
         axes.xaxis.set(major_formatter=WHOLE, minor_locator=NullLocator())
-        axes.yaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{100 * value:g}%"), minor_locator=NullLocator())
+        axes.yaxis.set(major_formatter=FuncFormatter(lambda value, _: f"{value:,g}"), minor_locator=NullLocator())
     return _image(figure)
 
 

@@ -42,8 +42,8 @@ class Findings:
         """By step of the work, for an average line of the mix, slowest first."""
         seconds: dict[str, float] = defaultdict(float)
         for name, share in self.line_shares.items():
-            for step, spent in self.surveys[name].tally.seconds.items():
-                seconds[step] += share * spent / self.surveys[name].sampled
+            for step, spent in self.surveys[name].seconds.items():
+                seconds[step] += share * spent
         return {step: spent for step, spent in sorted(seconds.items(), key=lambda item: -item[1]) if spent}
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -54,25 +55,25 @@ def forecast(course: Course, builder: Builder, survey_of: Callable[[str, int], S
     config, result, rates = course.plan.config, Forecast(course.names), _Rates(course, builder, survey_of)
     clock = Clock(config, config.world_size, 0, 0)
     scheduled = max((entry for entry in config.schedule if isinstance(entry, int)), default=0)
-    end = clock.index_after(config.train_steps or scheduled + ENDLESS)
-    end = math.inf if config.epochs and not config.train_steps else end
-    phase, done = course.first(), 0.0
+    until_data_ends = config.epochs and not config.train_steps
+    end = math.inf if until_data_ends else clock.index_after(config.train_steps or scheduled + ENDLESS)
+    phase, done = course.first(), 0.0  # in batches
     result.ending = "train_steps" if config.train_steps else "as far as this looks; the run is endless"
     while phase.shares and done < end:
         last = course.last_update(phase.stage)
         stop = end if last is None else min(end, clock.index_after(last))
-        lines, ran_out = 0.0, False
+        lines, ran_out = Fraction(0), False
         if done < stop:
             if not (batches := rates.batches_per_line(phase)) and phase.length is None:
                 result.ending = "from there on, every line is dropped"
                 break
             ran_out = phase.length is not None and phase.length * batches < stop - done
-            lines = float(phase.length or 0) if ran_out else (stop - done) / batches
+            lines = phase.length if phase.length and ran_out else Fraction((stop - done) / batches)
             done = done + lines * batches if ran_out else stop
             result.updates.append(clock.update_at(round(done)))
             result.lines.append(np.array([lines * phase.shares.get(name, 0) for name in course.names], float))
             result.tokens.append(result.lines[-1] * rates.tokens_per_line(phase.stage))
-        starts = phase.positions(math.ceil((phase.length or 0 if ran_out else lines) / phase.bucket_size))
+        starts = phase.positions(math.ceil(lines / phase.bucket_size))
         stage, stage_starts = (phase.stage, phase.stage_starts) if ran_out else (phase.stage + 1, starts)
         if done < end and not (phase := course.begin(phase.number + 1, stage, starts, stage_starts)).shares:
             result.ending = f"the data ends with epochs: {config.epochs}"

@@ -1,5 +1,6 @@
 """The findings as one HTML page, which runs no script and fetches nothing."""
 
+import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from onthefly.tokens.scheme import SIDES
 
 MOST_CHARTS = 12  # each takes a tenth of a second
 MOST_TOKENS, MOST_CHARACTERS, COMMONEST = 150, 200, 24
+QUOTED = re.compile(r"`(.+?)`(?=[ ,.])")  # a name or a token in a warning, which may itself hold a backtick
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def page(findings: Findings, warnings: list[str], title: str) -> str:
         "rows": rows_of,
         "direction": _direction,
         "shortened": _shortened,
+        "split_quotes": QUOTED.split,
     }
     colours = dict(zip(findings.forecast.names, cycle(charts.PALETTE), strict=False))
     usages = _usages(findings)
@@ -92,10 +95,11 @@ def _visible(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _direction(tokens: list[Token]) -> str:
-    """That of most letters. A browser would go by the first, which may be a language tag's."""
+def _direction(tokens: list[Token], around: str = "ltr") -> str:
+    """That of most letters, if there are any. A browser would go by the first, which may be a language tag's."""
     kinds = Counter(unicodedata.bidirectional(character) for _, text in tokens for character in text)
-    return "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
+    lead = kinds["R"] + kinds["AL"] - kinds["L"]
+    return "rtl" if lead > 0 else "ltr" if lead < 0 else around
 
 
 def _shortened(tokens: list[Token]) -> list[Token]:

@@ -17,7 +17,7 @@ from onthefly.transforms.words import equal_rows
 
 MOST_BYTES = 8 << 20  # of a sample of the usual size, if the lines are whole documents
 USUAL_LINES = 5000
-WARM_UP, EXAMPLES = 64, 2
+FIRST_LOOK, EXAMPLES, TIMINGS = 64, 2, 4
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Survey:
     sampled: int = 0  # lines, or groups of them
     copies: int = 0  # pairs that were read with the same words on both sides
     tally: Tally = field(default_factory=Tally)
+    seconds: dict[str, float] = field(default_factory=dict)  # for one line, by step
     traces: list[Trace] = field(default_factory=list)
 
     @property
@@ -88,14 +89,19 @@ def survey(tracer: Tracer, name: str, count: int) -> Survey:
 
     def measured(lines: int) -> tuple[Survey, dict[str, int]]:
         sides = {side: Side(np.zeros(len(plan.vocabs.of(side)), np.int64)) for side in tracer.sides}
-        found, lost = Survey(name, plan.corpora[name].size, sides), {}
+        found, lost = Survey(name, plan.corpora[name].size, sides), dict[str, int]()
         for part in next(sample.parts(lines)).parts(CHUNK_LINES):
             lost |= _measure(tracer, part, found)
         return found, lost
 
-    first, _ = measured(WARM_UP)  # so that loading kernels and models is not timed
+    first, _ = measured(FIRST_LOOK)
     affordable = MOST_BYTES * max(1, count / USUAL_LINES) / max(1, first.bytes_per_line)
-    found, lost = measured(max(WARM_UP, int(affordable)))
+    found, lost = measured(max(FIRST_LOOK, int(affordable)))
+    # The best of a few: a step takes about a millisecond, which one pause on a busy machine would dwarf.
+    runs = [measured(max(FIRST_LOOK, found.sampled // TIMINGS))[0] for _ in range(TIMINGS)]
+    found.seconds = {
+        step: min(run.tally.seconds[step] for run in runs) / runs[0].sampled for step in found.tally.seconds
+    }
     found.traces += tracer.traces(next(sample.parts(EXAMPLES)))
     for trace in tracer.traces(tracer.at_lines(name, list(lost.values()))):
         if not any(trace.dropped.keys() == shown.dropped.keys() for shown in found.traces):
@@ -110,7 +116,8 @@ def _measure(tracer: Tracer, part: Selection, found: Survey) -> dict[str, int]:
     with tally.timing("the vocabulary"):
         chunks["fitting"] = final = tracer.builder.fitting(name, chunks["final"], tally)
         ids = tracer.bare_ids(tracer.builder.encode(name, final, tally))
-    read = chunks["read"]
+    swaps = tracer.pipeline.chains[name][tracer.stage].swaps_from(0)
+    read = chunks["read"].swapped() if swaps else chunks["read"]  # so that a side is compared with itself
     found.sampled += len(part.units)
     found.copies += int(np.count_nonzero(equal_rows(read.src, read.tgt) & (read.src.lengths > 0)))
     for key, side in found.sides.items():
