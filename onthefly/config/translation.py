@@ -1,5 +1,6 @@
 """The keys of `translate` and of `Translator`."""
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -19,6 +20,7 @@ from onthefly.config.problems import Problems
 from onthefly.corpus.options import BadLines, PathText
 from onthefly.options import Many, Options, Probability
 
+log = logging.getLogger(__name__)
 Kind = TypeVar("Kind", bound=Options)
 CONTINUATION_LIMIT = 250
 
@@ -145,6 +147,14 @@ class TranslateOptions(TranslatorOptions):
     @classmethod
     def _adapt(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         return adapted(values, cls.model_fields)
+
+    @model_validator(mode="after")
+    def _note_inert_keys(self) -> Self:
+        if self.samples and self.beam_size > 1 and "beam_size" in self.model_fields_set:
+            log.warning("beam_size has no effect on sampling. n_best sets the number of samples.")
+        if not self.samples and self.random_sampling_temp != 1:
+            log.warning("random_sampling_temp has no effect without random_sampling_topk or random_sampling_topp.")
+        return self
 
     @field_validator("shard")
     @classmethod

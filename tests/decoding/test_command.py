@@ -220,3 +220,9 @@ def test_a_training_config_changes_nothing_and_hides_no_mistake(translate, tmp_p
     )
     assert translate("-config", "train.yaml") == translate()
     assert "Did you mean beam_size" in translate("-config", "train.yaml", "-beamsize", "2", fails=True)
+
+
+def test_keys_of_the_other_kind_of_search_are_noted(translate, caplog):
+    assert translate("-random_sampling_temp", "2") == translate()
+    assert translate(*SAMPLING, "-beam_size", "3") == translate(*SAMPLING)
+    assert caplog.text.count("random_sampling_temp has no effect") == caplog.text.count("beam_size has no effect") == 1

@@ -37,7 +37,7 @@ class Twin:
 
     def beam_search(self, line, width, limit, divisor, allowed=lambda output, token: True):
         beam, found = [(0.0, [])], []
-        while beam and len(found) < width:
+        while beam and (len(found) < width or beam[0][0] / divisor(len(beam[0][1])) > max(found)[0]):
             extensions = [
                 (total + log_prob, [*output, token])
                 for total, output in beam

@@ -10,7 +10,7 @@ def beam_search(decoder: Decoder) -> list[list[Hypothesis]]:
     """The best hypotheses of each request, best first.
 
     Each step ranks all extensions of a request's beam. Those among the first `width` that end are set aside, and the
-    first `width` that do not end are the next beam. A request is done when `width` hypotheses have been set aside.
+    first `width` that do not end are the next beam.
     """
     options, width = decoder.options, decoder.options.width
     found: list[list[Hypothesis]] = [[] for _ in decoder.requests]
@@ -24,14 +24,19 @@ def beam_search(decoder: Decoder) -> list[list[Hypothesis]]:
             found[active[place]].append(hypothesis)
 
         sums, ranks = sums.masked_fill(ends, -torch.inf).topk(min(width, sums.shape[1]))
-        possible = sums[:, 0].isfinite().tolist()
-        going = [place for place, request in enumerate(active) if possible[place] and len(found[request]) < width]
+        leaders = (sums[:, 0] / options.length_divisor(decoder.length + 1)).tolist()
+        going = [place for place, request in enumerate(active) if not _is_done(found[request], leaders[place], width)]
         if not going:
             return [sorted(each, key=lambda hypothesis: -hypothesis.score)[: options.n_best] for each in found]
 
         same_requests = len(going) == len(active) and sums.shape[1] == beam
         active, sums = [active[place] for place in going], sums[going]
         decoder.advance(rows.gather(1, ranks)[going].flatten(), tokens.gather(1, ranks)[going].flatten(), same_requests)
+
+
+def _is_done(found: list[Hypothesis], leader: float, width: int) -> bool:
+    """`leader` is the best score in the beam so far. Poor hypotheses that end early must not cut a better one off."""
+    return leader == -torch.inf or (len(found) >= width and leader <= max(score for _, score in found))
 
 
 def _best_extensions(sums: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -56,7 +56,7 @@ class Rules:
         log_probs[:, self.banned] = -torch.inf
         if 0 < self.options.block_ngram_repeat <= length:
             log_probs[self._repetitions(tokens)] = -torch.inf
-        log_probs[limits <= length] = -torch.inf
+        log_probs.index_fill_(0, (limits <= length).nonzero()[:, 0], -torch.inf)  # a mask would visit every row
         log_probs[:, self.eos] = ending if length >= self.options.min_length else -torch.inf
         return log_probs
 
