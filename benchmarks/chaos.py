@@ -7,6 +7,7 @@ starts, trains or saves, and the same command line is run again. The seed fixes 
 """
 
 import argparse
+import atexit
 import os
 import random
 import subprocess
@@ -65,6 +66,12 @@ class Job:
         environment = {"CHAOS_JOB": self.mark, "TMPDIR": str(folder / "tmp"), "OMP_NUM_THREADS": "1"}
         with self.log.open("w") as log:
             self.parent = psutil.Popen(command, cwd=folder, env=os.environ | environment, stderr=log)
+        atexit.register(self.abandon)
+
+    def abandon(self) -> None:
+        """A job without a last step must not outlive this script."""
+        with suppress(psutil.NoSuchProcess):
+            self.parent.kill()
 
     def consumers(self) -> list[psutil.Process]:
         return self.parent.children()

@@ -93,7 +93,7 @@ def _claim_device(options: DeviceOptions, place: Place) -> torch.device:
     if not options.on_gpu:
         if place.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(max(1, torch.get_num_threads() // place.local_size))
-        _keep_freed_memory()
+        _tune_cpu_memory()
         return torch.device("cpu")
     key = "gpu_ranks" if options.gpu_ranks else "device"
     if not torch.cuda.is_available():
@@ -109,8 +109,11 @@ def _claim_device(options: DeviceOptions, place: Place) -> torch.device:
     return torch.device("cuda", place.local_rank)
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands large tensors back to the system, and faulting their pages in again takes a quarter of an update."""
+def _tune_cpu_memory() -> None:
+    # oneDNN keeps a kernel of up to a megabyte for each shape. Batches differ too much for more than the last to help.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "96")
+    # glibc hands large tensors back to the system, and faulting their pages in again takes a quarter of an update.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         mallopt = ctypes.CDLL(None).mallopt
