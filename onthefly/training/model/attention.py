@@ -10,6 +10,8 @@ from onthefly.training.model.dropout import Dropout
 from onthefly.training.model.linear import Linear
 from onthefly.training.model.positions import distances, rotate
 
+SHORT = 128
+
 
 @dataclass
 class KeysAndValues:
@@ -57,7 +59,9 @@ class Attention(nn.Module):
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
         rate = self.dropout.active_rate
-        if rate and queries.is_cpu:  # torch has no fused kernel for this, and its fallback draws a slow mask
+        # On the CPU torch has no fused kernel with dropout, and in bf16 its kernel is many times slower on short rows.
+        is_short_bf16 = self.training and queries.dtype == torch.bfloat16 and keys.shape[2] <= SHORT
+        if queries.is_cpu and (rate or is_short_bf16):
             return self.dropout(self.weights(queries, keys, bias)).to(values.dtype) @ values
         mask = None if bias is None else bias.to(queries.dtype)
         return nn.functional.scaled_dot_product_attention(queries, keys, values, mask, rate, is_causal=bias is None)
