@@ -8,6 +8,7 @@ from onthefly.report.samples import write_samples
 from onthefly.stream.plan import Plan
 from onthefly.training.checkpoint import build_model
 from onthefly.training.initial import load_pretrained
+from onthefly.training.launch import local_ranks
 from onthefly.training.origin import Origin
 
 log = logging.getLogger(__name__)
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 
 def check(config: Config) -> None:
     """Open what training would open, and build the first batches."""
+    local_ranks(config)
     plan = _plan(config)
     for split in ("train", "valid"):
         if plan.config.names(split):

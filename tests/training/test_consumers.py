@@ -72,6 +72,15 @@ def test_two_machines_by_gpu_ranks_finish_uneven_data_with_fillers(job):
     torch.testing.assert_close(job.load("run", 4)["model"], job.train("alone", accum_count=2)["model"])
 
 
+def test_a_machine_stops_when_the_other_dies(job):
+    job.keys |= {"world_size": 2, "device": "cpu", "master_port": free_port(), "train_steps": 0}
+    first, second = (job.start("run", gpu_ranks=[rank]) for rank in (0, 1))
+    job.wait_for(first, lambda: job.metrics("run", "train"))
+    second.kill()
+    assert first.wait(10) == 2
+    assert "another rank has died" in first.log.read_text()
+
+
 def test_ranks_that_differ_are_caught_at_the_start(job):
     keys = {"world_size": 2, "device": "cpu", "master_port": free_port()}
     other = {"data": {"toy": job.corpus("other", 300)}, "label_smoothing": 0}

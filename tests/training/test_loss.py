@@ -49,7 +49,7 @@ def test_the_loss_and_its_gradients_equal_torchs_cross_entropy(precision, tolera
     assert (ours - theirs).norm() < tolerance * theirs.norm()
 
 
-@pytest.mark.parametrize("shape", [(64, 256), (256, 64)])
+@pytest.mark.parametrize("shape", [(128, 512), (512, 128)])
 def test_large_projections_equal_torchs(shape):
     torch.manual_seed(0)
     layer, x = Linear(*shape), torch.randn(40, 30, shape[0], requires_grad=True)

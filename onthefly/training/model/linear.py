@@ -9,7 +9,7 @@ from torch import Tensor, nn
 HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
-SMALL = 1 << 23  # multiplications below which preparing a oneDNN kernel costs more than it saves
+SMALL = 1 << 26  # multiplications below which preparing a oneDNN kernel costs more than it saves
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
