@@ -35,7 +35,15 @@ START_SECONDS = 600  # allowed for starting and compiling, on top of `producer_t
 PROGRAM = (
     "import sys; sys.path[:] = sys.argv[4:]; from onthefly.runtime.producer import main; main(*map(int, sys.argv[1:4]))"
 )
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # glibc then reuses the memory of a chunk's arrays, and returns that of larger ones.
+    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
+}
 
 
 class Cancelled(Exception):
@@ -70,7 +78,7 @@ class _Producer:
                     pass_fds=numbers[1:],
                     stdin=subprocess.DEVNULL,
                     stdout=2,  # what a transform prints must not end up among a command's output
-                    env=os.environ | ONE_THREAD | {"CUDA_VISIBLE_DEVICES": ""},
+                    env=os.environ | ENVIRONMENT,
                 )
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)

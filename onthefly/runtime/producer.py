@@ -62,6 +62,7 @@ def _serve(channel: Channel, shared: trail.Trail) -> None:
             answer = RuntimeError(f"a producer failed:\n{traceback.format_exc()}")
         shared.place = "", ""
         channel.send(answer)
+        del answer  # or two buckets would be in memory while the next is built
 
 
 def _start(plan: Any, make_worker: Any, code: dict[str, str], shared: trail.Trail) -> Any:

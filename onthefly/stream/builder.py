@@ -56,7 +56,9 @@ class Builder:
         if not any(map(len, parts)):
             return Bucket({}, Contents(Ragged.empty(0), np.empty(0, np.int32), np.empty(0, np.int64), tally))
         with tally.timing("batching"):
-            return self._batch(Examples.concatenate(parts), key_of(order.seed, repr(order.spans)), tally)
+            examples = Examples.concatenate(parts)
+            parts.clear()
+            return self._batch(examples, key_of(order.seed, repr(order.spans)), tally)
 
     def fitting(self, name: str, chunk: Chunk, tally: Tally) -> Chunk:
         """In validation an example that is too wide goes alone instead."""

@@ -19,7 +19,7 @@ from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.tally import Tally
 from onthefly.transforms.trail import Trail
 
-CHUNK_LINES = 8192  # few enough that a chunk's arrays stay in the processor's cache
+CHUNK_LINES = 4096  # few enough that a chunk's arrays stay in the processor's cache
 
 
 class Pipeline:

@@ -96,11 +96,32 @@ def find_words(text: Array, line_offsets: Array, edges: Array, word_offsets: Arr
 
 
 @kernel
+def guess(source: Array, spans: Array, out: Array, slots: Array, text: Array, offsets: Array) -> None:
+    """Write the symbol of each (start, end) of `spans` that is in its first slot, as most are, and -1 for the others.
+
+    These are separate loops, with no branch on what they load, so that the cache misses of many words overlap.
+    """
+    mask = np.uint64(len(slots) - 1)
+    for i in range(len(spans)):
+        out[i] = _hash(source, spans[i, 0], spans[i, 1] - spans[i, 0]) & mask
+    for i in range(len(spans)):
+        out[i] = slots[np.uint32(out[i])] & LOW_HALF
+    for i in range(len(spans)):
+        after = np.uint64(max(out[i], 1))
+        start, known = spans[i, 0], offsets[after - np.uint64(1)]
+        length = offsets[after] - known
+        same = (length == spans[i, 1] - start) & _equal(source, start, text, known, min(length, spans[i, 1] - start))
+        out[i] = out[i] * same - 1
+
+
+@kernel
 def intern(
     source: Array, spans: Array, out: Array, slots: Array, text: Array, offsets: Array, count: int
 ) -> tuple[int, int]:
-    """Write the symbol of each (start, end) of `spans`. Returns how many it had room for, and the table's size."""
+    """Complete a `guess`, entering new words. Returns how many spans it had room for, and the table's size."""
     for i in range(len(spans)):
+        if out[i] >= 0:
+            continue
         start, length = spans[i, 0], spans[i, 1] - spans[i, 0]
         code = _hash(source, start, length)
         slot = _find_slot(source, start, length, code, slots, text, offsets)

@@ -12,7 +12,7 @@ from onthefly.tokens.reserved import SPECIALS, is_marker
 
 T = TypeVar("T")
 SPACE = 32
-MAX_SYMBOLS = 400_000
+MAX_SYMBOLS = 360_000
 MAX_BYTES = 16 << 20
 
 
@@ -82,6 +82,7 @@ class Symbols:
 
     def _intern(self, text: Array, spans: Array) -> Array:
         text, symbols, done = _with_slack(text), np.empty(len(spans), np.int32), 0
+        interning.guess(text, spans, symbols, self._slots, self._text, self._offsets)
         while True:
             table = self._slots, self._text, self._offsets, self._count
             more, self._count = interning.intern(text, spans[done:], symbols[done:], *table)

@@ -11,7 +11,7 @@ from onthefly.tokens.random import Random
 from onthefly.transforms.base import Context
 
 BUDGET = 64 << 20  # bytes of records in all stores together
-MAX_NEW_TEXT = 1 << 17  # bytes of new words that are worked out at one time
+MAX_NEW_TEXT = 1 << 16  # bytes of new words that are worked out at one time
 
 
 class Found(NamedTuple):
