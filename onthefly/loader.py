@@ -67,6 +67,9 @@ class Loader:
         self._just_loaded = False
         ranks.register_dataset(Loader)
 
+    def __repr__(self) -> str:
+        return f"<Loader of the {self._course.split} corpora {', '.join(self.corpus_names)}>"
+
     def __enter__(self) -> Self:
         return self
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import signal
@@ -35,10 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        try:
-            module = importlib.import_module(f"onthefly.cli.{name}")
-        except ModuleNotFoundError:  # WIP
-            continue
+        module = importlib.import_module(f"onthefly.cli.{name}")
         about = module.__doc__ or ""
         command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
         module.add_arguments(command)
@@ -46,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     args = parser.parse_args(arguments or ["--help"])
     configure_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # in a locale that lacks some character
     try:
         args.run(args)
         sys.stdout.flush()

@@ -1,5 +1,6 @@
 """The whole config."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from onthefly.config.stream import (
@@ -30,6 +31,10 @@ class Config(
 
     data: dict[str, CorpusConfig]
     """The corpora, by name."""
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        """Only the keys that were set, of some two hundred."""
+        return [(key, value) for key, value in super().__repr_args__() if key in self.model_fields_set]
 
     def names(self, split: Split) -> list[str]:
         """The corpora of a split, sorted, so that their order in the file means nothing."""

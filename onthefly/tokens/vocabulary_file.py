@@ -12,7 +12,7 @@ _COUNT = r"(?P<count>[0-9]{1,30})"
 _NUMBER = r"[0-9]{1,30}(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,2})?"
 # In the order of preference. A token may hold a tab, so a line splits at its last one.
 LAYOUTS = {
-    "token TAB count": re.compile(rf"(?P<token>.*)\t{_COUNT} *", re.DOTALL),
+    "token TAB count": re.compile(rf"(?P<token>.*)\t{_COUNT}(?:\.0+)?[ \t]*", re.DOTALL),
     "piece TAB score": re.compile(rf"(?P<token>.*)\t(?:0|-{_NUMBER})", re.DOTALL),
     "token count": re.compile(rf"(?P<token>[^ ]+) +{_COUNT}(?: +#fairseq:overwrite)? *"),
     "count token": re.compile(rf" *(?P<count>{_NUMBER})[ \t](?P<token>[^ ]+)"),

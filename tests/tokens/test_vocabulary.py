@@ -23,6 +23,7 @@ COUNTED = {"the": 9, "#": 4, "7": 2}
     ("content", "expected"),
     [
         (b"the\t9\n#\t4\n7\t2", COUNTED),
+        (b"the\t9.0\t\n#\t4.0\t\n7\t2.0\t\n", COUNTED),
         (b"the 9\n# 4\n\n7 2\n", COUNTED),
         (b"\xef\xbb\xbfthe\t9\r\n#\t4\r\n7\t2\r\n", COUNTED),
         ("the\t9\n#\t4\n7\t2\n".encode("utf-16"), COUNTED),
