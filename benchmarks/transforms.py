@@ -8,6 +8,7 @@ Caches are warm: the fastest of several epochs counts.
 
 import argparse
 import logging
+import math
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import sentencepiece
 
 from onthefly.config.load import load_config
 from onthefly.errors import OnTheFlyError
@@ -33,6 +35,7 @@ sys.path.append(str(ROOT / "tests"))
 from transform_cases import CASES  # noqa: E402
 
 Lines = list[str]
+T5 = "google-t5/t5-small"
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,54 @@ def langid(src: Lines, tgt: Lines) -> Callable[[], object]:
 def search(src: Lines, tgt: Lines) -> Callable[[], object]:
     pattern = re.compile(CASES["filter_regex"][1]["pattern"])
     return lambda: list(map(pattern.search, src + tgt))
+
+
+def onmt(models: Path, **settings: Any) -> Callable[[Lines, Lines], Callable[[], object]]:
+    def prepare(src: Lines, tgt: Lines) -> Callable[[], object]:
+        import pyonmttok
+
+        model = (
+            {"bpe_model_path": str(models / "multi30k.bpe"), "bpe_dropout": 0.1}
+            if "joiner_annotate" in settings
+            else {}
+        )
+        tokenizer = pyonmttok.Tokenizer(**settings, **model)
+        return lambda: list(map(tokenizer, src + tgt))
+
+    return prepare
+
+
+def hugging_face(src: Lines, tgt: Lines) -> Callable[[], object]:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_pretrained(T5)
+    return lambda: tokenizer.encode_batch_fast(src + tgt, add_special_tokens=False)
+
+
+def segmentation_cases(models: Path, folder: Path, text: Lines) -> Iterator[Case]:
+    """The Morfessor lexicon and the table of words are made from the unigram model."""
+    unigram = models / "multi30k-unigram.model"
+    model = sentencepiece.SentencePieceProcessor(str(unigram))
+    counts = (f"{1e6 * math.exp(model.get_score(n)):.3f} {model.id_to_piece(n)}\n" for n in range(3, len(model)))
+    (folder / "lexicon").write_text("".join(counts), "utf-8")
+    words = {word for line in text for word in line.split(" ") if word}
+    table = (f"{word}\t{' '.join(model.encode(word, out_type=str)) or word}\n" for word in words)
+    (folder / "table").write_text("".join(table), "utf-8")
+    for name in ("morfessor_em", "morfessor_em_taboo", "morfessor_em_taboo_reordered"):
+        yield Case(name, ["duplicate_mono", "pretokenize", name], {"segmentation_model": str(folder / "lexicon")})
+    yield Case("taboo", ["duplicate_mono", "taboo"], {"segmentation_model": str(unigram)})
+    yield Case(
+        "deterministic_segmentation", ["deterministic_segmentation"], {"segmentation_model": str(folder / "table")}
+    )
+    yield Case("characters", ["characters"], {})
+    yield Case("pretokenize", ["pretokenize"], {}, "", onmt(models, mode="aggressive", spacer_annotate=True))
+    yield Case("detokenize", ["pretokenize", "detokenize"], {})
+    kwargs = {"mode": "aggressive", "joiner_annotate": True}
+    options = both(
+        subword_model=str(models / "multi30k.bpe"), subword_type="bpe", subword_alpha=0.1, onmttok_kwargs=kwargs
+    )
+    yield Case("onmt_tokenize", ["onmt_tokenize"], options, "BPE-dropout 0.1", onmt(models, **kwargs))
+    yield Case("huggingface", ["huggingface"], both(subword_model=T5), "T5", hugging_face)
 
 
 def cases(models: Path) -> Iterator[Case]:
@@ -134,7 +185,7 @@ def main() -> None:
         corpus.write_text("".join(map("{}\t{}\t{}\n".format, src, tgt, np.linspace(0, 1, len(src)))), "utf-8")
         data = {"multi30k": {"path_tsv": str(corpus), "fields": {"score": 3}}}
         base = {"data": data, "share_vocab": True, "cache_dir": folder}
-        known = list(cases(args.data / "subwords"))
+        known = [*cases(args.data / "subwords"), *segmentation_cases(args.data / "subwords", Path(folder), src + tgt)]
         for name in args.names or built_in():
             own = [case for case in known if case.name == name]
             if not own:
