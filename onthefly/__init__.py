@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from onthefly.errors import ConfigError, DataError, OnTheFlyError, TransformError
+from onthefly.importing import without_collection
 
 if TYPE_CHECKING:
     from onthefly.batch import Batch
@@ -63,7 +64,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'onthefly' has no attribute {name!r}")
-    value = getattr(importlib.import_module(f"onthefly.{_HOMES[name]}"), name)
+    with without_collection():
+        value = getattr(importlib.import_module(f"onthefly.{_HOMES[name]}"), name)
     if name == "Loader":
         importlib.import_module("onthefly.runtime.ranks").register_dataset(value)
     return value

@@ -12,6 +12,7 @@ from onthefly.batch import Batch
 from onthefly.config.load import ConfigSource, load_config
 from onthefly.config.schema import Config, Split
 from onthefly.errors import ConfigError, OnTheFlyError
+from onthefly.importing import without_collection
 from onthefly.runtime import ranks
 from onthefly.runtime.dealer import Dealer
 from onthefly.runtime.pool import MakeWorker
@@ -47,9 +48,9 @@ class Loader:
     ) -> None:
         if split not in get_args(Split):
             raise ConfigError(f'split must be "train" or "valid", not {split!r}.')
-        if not isinstance(config, Plan | Config):
-            config = load_config(config)
-        plan = config if isinstance(config, Plan) else Plan.open(config)
+        with without_collection():  # the transforms, and Numba's first kernel, import much
+            config = config if isinstance(config, Plan | Config) else load_config(config)
+            plan = config if isinstance(config, Plan) else Plan.open(config)
         if not plan.config.names(split):
             raise ConfigError("there is no validation set. Add a corpus named valid, or one with `split: valid`.")
         if rank is not None and world_size is not None:

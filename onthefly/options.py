@@ -13,7 +13,6 @@ class Options(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
-        use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
         protected_namespaces=(),

@@ -1,11 +1,14 @@
 """The reference of keys and transforms, generated from their options."""
 
+import ast
 import inspect
 import json
 import textwrap
 import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
@@ -14,6 +17,7 @@ from pydantic.fields import FieldInfo
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig
 from onthefly.config.translation import TranslateOptions
+from onthefly.options import Options
 from onthefly.transforms import registry
 from onthefly.transforms.base import Transform
 
@@ -22,16 +26,24 @@ RUNS = {"always": "Runs in every mode.", "corpus": "Skipped in translation.", "t
 
 
 @dataclass(frozen=True)
+class Key:
+    type: str
+    default: str
+    about: str
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     about: str
-    fields: dict[str, FieldInfo]
+    fields: dict[str, Key]
 
 
 def key_sections() -> Iterator[Section]:
     yield Section("A corpus", "The keys of one entry of `data`, beside options of its transforms.", _all(CorpusConfig))
+    keys = _all(Config)
     for group in Config.__mro__:
-        own = {key: Config.model_fields[key] for key in inspect.get_annotations(group) if key in Config.model_fields}
+        own = {key: keys[key] for key in inspect.get_annotations(group) if key in keys}
         if own:
             title = "Corpora" if group is Config else group.__name__.removesuffix("Options")
             yield Section(title, "" if group is Config else _summary(group), own)
@@ -50,7 +62,7 @@ def as_text(sections: Iterable[Section]) -> str:
     for section in sections:
         lines += ["", section.title, *_wrapped(section.about, 2)]
         for key, field in section.fields.items():
-            lines += [f"    {key}: {_default(field)}  ({_type(field.annotation)})", *_wrapped(_about(field), 8)]
+            lines += [f"    {key}: {field.default}  ({field.type})", *_wrapped(field.about, 8)]
     return "\n".join(lines[1:])
 
 
@@ -61,21 +73,40 @@ def as_markdown(title: str, sections: Iterable[Section]) -> str:
         if section.fields:
             lines += ["", "| Key | Type | Default | Meaning |", "|---|---|---|---|"]
         for key, field in section.fields.items():
-            cells = (f"`{key}`", _type(field.annotation), f"`{_default(field)}`", _about(field))
+            cells = (f"`{key}`", field.type, f"`{field.default}`", field.about)
             lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
     return "\n".join(lines)
 
 
-def _all(model: type[BaseModel]) -> dict[str, FieldInfo]:
-    return dict(model.model_fields)
+def _all(model: type[BaseModel]) -> dict[str, Key]:
+    docstrings = {key: text for base in reversed(model.__mro__) for key, text in _docstrings(base).items()}
+    return {
+        key: Key(
+            _type(field.annotation), _default(field), " ".join(docstrings.get(key, field.description or "").split())
+        )
+        for key, field in model.model_fields.items()
+    }
+
+
+@cache
+def _docstrings(model: type) -> dict[str, str]:
+    """The string under each field. pydantic can find them too, but would read the source at every start."""
+    if not issubclass(model, Options):
+        return {}
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    except (OSError, TypeError):  # made from a function's parameters
+        return {}
+    found = {}
+    for statements in pairwise(getattr(definition, "body", [])):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[key] = text
+    return found
 
 
 def _summary(kind: type) -> str:
     return " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
-
-
-def _about(field: FieldInfo) -> str:
-    return " ".join((field.description or "").split())
 
 
 def _wrapped(text: str, indent: int) -> list[str]:

@@ -1,5 +1,6 @@
 """A producer process. It is given a plan, and then answers each order with a bucket or an error."""
 
+import gc
 import mmap
 import os
 import signal
@@ -71,5 +72,7 @@ def _start(plan: Any, make_worker: Any, code: dict[str, str], shared: trail.Trai
         raise OnTheFlyError(f"the transform {changed[0]} was edited while the job ran. Start the job again.")
     worker = make_worker(plan, shared)
     event.register("numba:compiler_lock", _Excuse(shared))
+    gc.freeze()  # the collector was off for the imports, whose objects never go
+    gc.enable()
     shared.excused = False
     return worker

@@ -19,6 +19,7 @@ from types import ModuleType
 
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, OnTheFlyError
+from onthefly.importing import without_collection
 from onthefly.runtime.lifeline import die_with_parent
 from onthefly.training.signals import on_stop_signal
 
@@ -72,14 +73,11 @@ def local_ranks(config: Config) -> list[int]:
 
 @cache
 def _import_consumer() -> ModuleType:
-    """The garbage collector would spend a quarter of the start-up on the objects of these modules, which never go."""
-    gc.disable()
-    try:
+    with without_collection():
         importlib.import_module("torch._dynamo")  # torch's optimizers import it on their first use
-        return importlib.import_module("onthefly.training.consumer")
-    finally:
+        consumer = importlib.import_module("onthefly.training.consumer")
         gc.freeze()
-        gc.enable()
+    return consumer
 
 
 def _launch(config: Config, ranks: list[int]) -> None:
