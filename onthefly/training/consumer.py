@@ -7,11 +7,11 @@ from typing import Any
 
 from onthefly.config.schema import Config
 from onthefly.config.training import LossOptions, ModelOptions, OptimizerOptions
-from onthefly.config.yaml_file import write_config
 from onthefly.errors import DataError
 from onthefly.files import expand
 from onthefly.runtime.machine import MachineLoader
 from onthefly.stream.plan import Plan
+from onthefly.training.devices import computing
 from onthefly.training.launch import Place
 from onthefly.training.origin import Origin
 from onthefly.training.ranks import Ranks, noticing_lost_ranks
@@ -36,6 +36,7 @@ def consume(config: Config, place: Place) -> None:
     with ExitStack() as stack:
         stack.enter_context(_logging(config, place))
         stack.enter_context(noticing_lost_ranks())
+        stack.enter_context(computing("Lower batch_size or valid_batch_size. More accum_count keeps an update's size."))
         ranks, store = Ranks(config, place), Store(config.save_model)
         metrics = stack.enter_context(store.claim()) if place.rank == 0 else None
         ranks.gather(None)  # a predecessor may write checkpoints until rank 0 has the lock
@@ -48,7 +49,7 @@ def consume(config: Config, place: Place) -> None:
         trainer = Trainer(plan, origin, ranks, loader, stack.enter_context(closing(Journal(plan.config, metrics))))
         del origin  # with it go the checkpoint's copies of the weights
         if place.rank == 0:
-            _announce(trainer, store)
+            _announce(trainer)
         ranks.start_running()
         trainer.run()
     ranks.close()
@@ -64,9 +65,9 @@ def _facts(plan: Plan, origin: Origin) -> dict[str, Any]:
     }
 
 
-def _announce(trainer: Trainer, store: Store) -> None:
+def _announce(trainer: Trainer) -> None:
     config, parameters = trainer.config, list(trainer.learner.model.parameters())
-    write_config(str(store.file("config.yaml")), config.to_dict())
+    trainer.store.save_config(config.to_dict())
     log.info(
         "Training %s of %s parameters on %d × %s in %s, with seed %d",
         f"{sum(parameter.numel() for parameter in parameters if parameter.requires_grad):,}",

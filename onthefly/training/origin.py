@@ -27,11 +27,13 @@ class Origin:
     same_run: bool = False
     """Whether the checkpoints that it remembers are this run's to prune."""
     new_vocabulary: bool = False
+    branches: bool = False
+    """Whether it goes back to an earlier checkpoint, so that a resume must prefer what it writes to the later ones."""
 
     @staticmethod
     def find(config: Config) -> "Origin":
         store = Store(config.save_model)
-        if config.resume and (newest := store.newest_sound()):
+        if config.resume and (newest := store.newest_sound()) and not _precedes_reset(newest[1], config, store):
             log.info("Resuming from %s", newest[0])
             return Origin(_settings(config, newest[1], architecture=True, optimizer=True), newest[1], same_run=True)
         if config.train_from:
@@ -59,6 +61,13 @@ class Origin:
         return plan
 
 
+def _precedes_reset(newest: Checkpoint, config: Config, store: Store) -> bool:
+    """Fine-tuning under the `save_model` of its base must not take the base's checkpoints for its own."""
+    if not config.train_from or config.reset_optim == "none" or not store.holds(expand(config.train_from)):
+        return False
+    return expand(newest.config.train_from or "").name != expand(config.train_from).name
+
+
 def _from_checkpoint(config: Config, path: Path, store: Store) -> Origin:
     checkpoint, reset = Checkpoint.read(path), config.reset_optim
     if checkpoint.loader is None and reset != "all":
@@ -71,12 +80,17 @@ def _from_checkpoint(config: Config, path: Path, store: Store) -> Origin:
             "Use reset_optim: all."
         )
     config = _settings(config, checkpoint, architecture=not config.override_opts, optimizer=reset in ("none", "states"))
-    same_run = path.resolve() == store.path(checkpoint.step).resolve() and reset != "all"
+    same_run = store.holds(path) and reset != "all"
+    later = [step for step in store.steps() if reset == "all" or step > checkpoint.step]
+    if later and not config.overwrite:
+        log.warning(
+            "This run may replace checkpoints up to %s. Another save_model would keep them", store.path(later[-1])
+        )
     if reset == "all":
         checkpoint = replace(checkpoint, step=0, optimizer=None, loader=None, trainer=None)
     elif reset == "states":
         checkpoint = replace(checkpoint, optimizer=None)
-    return Origin(config, checkpoint, same_run, config.update_vocab)
+    return Origin(config, checkpoint, same_run, config.update_vocab, branches=bool(later))
 
 
 def _settings(config: Config, checkpoint: Checkpoint, architecture: bool, optimizer: bool) -> Config:

@@ -1,8 +1,5 @@
-"""One consumer's device, and its line to the other consumers."""
+"""One consumer's line to the others."""
 
-import ctypes
-import os
-import platform
 import time
 import uuid
 from collections.abc import Iterator
@@ -15,6 +12,7 @@ import torch.distributed as dist
 
 from onthefly.config.training import DeviceOptions
 from onthefly.errors import ConfigError, OnTheFlyError
+from onthefly.training.devices import claim_device
 from onthefly.training.launch import LostRank, Place
 
 T = TypeVar("T")
@@ -30,7 +28,7 @@ class Ranks:
 
     def __init__(self, options: DeviceOptions, place: Place) -> None:
         self.rank, self.world_size = place.rank, place.world_size
-        self.device = _claim_device(options, place)
+        self.device = claim_device(options, place.local_rank, place.local_size)
         if self.world_size > 1:
             backend = options.gpu_backend if options.on_gpu else "gloo"
             dist.init_process_group(
@@ -87,38 +85,6 @@ def noticing_lost_ranks() -> Iterator[None]:
             f"another rank has died or does not answer; its own log says why. ({str(error)[:200]}) "
             "To continue from the last checkpoint, run again with -resume auto."
         ) from error
-
-
-def _claim_device(options: DeviceOptions, place: Place) -> torch.device:
-    if not options.on_gpu:
-        if place.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(1, torch.get_num_threads() // place.local_size))
-        _tune_cpu_memory()
-        return torch.device("cpu")
-    key = "gpu_ranks" if options.gpu_ranks else "device"
-    if not torch.cuda.is_available():
-        raise ConfigError(
-            f"{key} asks for a GPU, but torch finds no CUDA device. To train on the CPU, add -device cpu."
-        )
-    if place.local_size > torch.cuda.device_count():
-        raise ConfigError(
-            f"this machine is to run {place.local_size} ranks but has {torch.cuda.device_count()} GPUs. "
-            "Lower world_size and gpu_ranks, and raise accum_count to keep the size of an update."
-        )
-    torch.cuda.set_device(place.local_rank)
-    return torch.device("cuda", place.local_rank)
-
-
-def _tune_cpu_memory() -> None:
-    # oneDNN keeps a kernel of up to a megabyte for each shape. Batches differ too much for more than the last to help.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "96")
-    # glibc hands large tensors back to the system, and faulting their pages in again takes a quarter of an update.
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 1 << 30)
-        mallopt(mmap_threshold, 32 << 20)
 
 
 def _meet(place: Place) -> dist.Store:

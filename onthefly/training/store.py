@@ -8,15 +8,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
+
+import yaml
 
 from onthefly.errors import ConfigError, DataError
-from onthefly.files import expand
+from onthefly.files import expand, read_bytes, replacing
 from onthefly.training.checkpoint import Checkpoint, DamagedCheckpoint, run_started
 
 log = logging.getLogger(__name__)
 LOCK_SECONDS = 12
 """Longer than the processes of a killed run take to go."""
+CONFIG_HEADER = b"# Written by onthefly train, which replaces this file at each start.\n"
 
 
 @dataclass
@@ -48,6 +51,9 @@ class Store:
         pattern = re.escape(self.stem) + r"step_(0|[1-9][0-9]*)\.pt"
         return sorted(int(found[1]) for name in self._names() if (found := re.fullmatch(pattern, name)))
 
+    def holds(self, path: Path) -> bool:
+        return path.resolve() in (self.path(step).resolve() for step in self.steps())
+
     def newest_sound(self) -> tuple[Path, Checkpoint] | None:
         """The latest step of the latest run: one that was started over may lie beside later steps of the old one."""
         for step in sorted(self.steps(), key=lambda step: (run_started(self.path(step)), step), reverse=True):
@@ -61,6 +67,15 @@ class Store:
         for step in lineage.surplus(keep, best):
             self.path(step).unlink(missing_ok=True)
             (lineage.regular if step in lineage.regular else lineage.only_as_best).remove(step)
+
+    def save_config(self, settings: dict[str, Any]) -> None:
+        """The user's own config may well have this file's name."""
+        path = self.file("config.yaml")
+        if path.exists() and not read_bytes(path).startswith(CONFIG_HEADER):
+            log.warning("%s is not the work of train, so it is left as it is. Each checkpoint has the config", path)
+            return
+        with replacing(path) as file:
+            file.write(CONFIG_HEADER + yaml.safe_dump(settings, allow_unicode=True, sort_keys=False).encode())
 
     @contextmanager
     def claim(self) -> Iterator[TextIO]:

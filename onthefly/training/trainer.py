@@ -43,6 +43,8 @@ class Trainer:
                 self.standing = Standing(**checkpoint.trainer["standing"])
             if origin.same_run:
                 self.lineage = Lineage(**checkpoint.trainer["lineage"])
+            if origin.branches:
+                self.lineage.started = time.time()
 
     def run(self) -> None:
         self.journal.start(self.step)
@@ -111,8 +113,13 @@ class Trainer:
         if self.validation is None or self.owed_stage is None or self.stopping:
             return
         self.tally.require_finite()
-        with self.learner.average.applied():
-            results = self.validation.run(self.step, lambda: self.signalled)
+        try:
+            with self.learner.average.applied():
+                results = self.validation.run(self.step, lambda: self.signalled)
+        except Exception:  # a faulty validation set must not cost the updates since the last checkpoint
+            if self.unsaved:
+                self._write()
+            raise
         if results is None:
             self.stopping = True
             return
@@ -129,8 +136,12 @@ class Trainer:
     def _save(self, only_as_best: bool = False) -> None:
         if not self.unsaved:
             return
-        self.unsaved = False
         self.tally.require_finite()
+        self._write(only_as_best)
+
+    def _write(self, only_as_best: bool = False) -> None:
+        """This asks nothing of the other ranks, so it works when they have failed."""
+        self.unsaved = False
         if not all(parameter.isfinite().all() for parameter in self.learner.model.parameters()):
             raise OnTheFlyError(
                 f"the weights are not finite after update {self.step}, so they were not saved. Lower learning_rate, "

@@ -98,3 +98,20 @@ def test_two_jobs_cannot_write_the_same_checkpoints(job, monkeypatch):
     monkeypatch.setattr(store, "LOCK_SECONDS", 0)
     with store.Store(str(job.folder / "run")).claim(), pytest.raises(ConfigError, match="another job"):
         job.train("run")
+
+
+def test_resuming_follows_the_branch_from_an_earlier_checkpoint(job, caplog):
+    job.train("run", save_checkpoint_steps=3, train_steps=9)
+    job.train("run", train_from=job.path("run", 3), train_steps=4, label_smoothing=0)
+    assert "may replace checkpoints up to" in caplog.text
+    job.train("run", resume="auto", train_steps=5, label_smoothing=0)
+    assert [record["step"] for record in job.metrics("run", "start")] == [0, 3, 4]
+
+
+def test_a_config_with_the_name_of_the_saved_one_is_left_alone(job):
+    job.train("run", train_steps=1)
+    job.train("run", train_steps=2, resume="auto")
+    assert "train_steps: 2" in (job.folder / "run_config.yaml").read_text()
+    mine = Path(job.write("mine_config.yaml", ["# my notes", "train_steps: 1"]))
+    job.train("mine", train_steps=1)
+    assert mine.read_text() == "# my notes\ntrain_steps: 1\n"

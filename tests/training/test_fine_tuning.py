@@ -101,3 +101,12 @@ def test_a_ready_made_matrix_becomes_the_embeddings(job):
     )
     with pytest.raises(DataError, match="shape"):
         job.train("wider", pre_word_vecs_dec=path, hidden_size=32)
+
+
+def test_a_requeued_job_that_shares_the_save_model_of_its_base_resets_once(job):
+    job.train("run")
+    job.keys |= {"train_from": job.path("run"), "reset_optim": "all", "resume": "auto"}
+    for last in (2, 4):
+        job.train("run", train_steps=last)
+    assert [record["step"] for record in job.metrics("run", "start")] == [0, 0, 2]
+    job.assert_identical(job.load("run", 4), job.train("unbroken", train_steps=4))
