@@ -100,7 +100,8 @@ def carry_over(model: Transformer, weights: dict[str, Tensor], old: Pair[Vocabul
         if name in own and name in weights and before.tokens != after.tokens:
             kept = [token for token in after.tokens if token in before.ids]
             if own[name].shape[1:] == weights[name].shape[1:]:
-                own[name][[after.ids[token] for token in kept]] = weights[name][[before.ids[token] for token in kept]]
+                rows = weights[name][[before.ids[token] for token in kept]]
+                own[name][[after.ids[token] for token in kept]] = rows.to(own[name].device)
                 weights[name] = own[name]
     try:
         model.load_state_dict(weights)

@@ -45,8 +45,13 @@ class Learner:
         self.objective = Objective(self.model, config, config.model_dtype)
         self.upload = Uploader(ranks.device)
         self.parallel = self._parallel() if ranks.world_size > 1 else None
+        if config.torch_compile:
+            self._compile()
+
+    def _compile(self) -> None:
+        torch._dynamo.config.optimize_ddp = False  # it would cut graphs to overlap the sums, but each is one layer
         for module in self.model.modules():
-            if config.torch_compile and isinstance(module, Layer):
+            if isinstance(module, Layer):
                 module.compile(dynamic=True)
 
     def _parallel(self) -> DistributedDataParallel:

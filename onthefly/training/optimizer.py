@@ -94,7 +94,12 @@ class Optimizer:
         self.inner.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"moments": self.inner.state_dict()["state"], "scaler": self.scaler.state_dict()}
+        """On the CPU, so that `torch.load` needs no GPU."""
+        moments = {
+            number: {name: moment.cpu() for name, moment in own.items()}
+            for number, own in self.inner.state_dict()["state"].items()
+        }
+        return {"moments": moments, "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if max(state["moments"], default=0) >= len(self.parameters):

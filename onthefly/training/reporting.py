@@ -50,7 +50,10 @@ class Tally:
             self.cells += inputs.labels.numel() + (inputs.src.ids.numel() if inputs.src else 0)
 
     def require_finite(self) -> None:
-        if bad := [found for found in self.ranks.gather(self.first_bad.tolist()) if found[0] >= 0]:
+        began = time.perf_counter()
+        own = self.first_bad.tolist()  # waits for a GPU to finish the updates, which is part of their time
+        self.seconds += time.perf_counter() - began
+        if bad := [found for found in self.ranks.gather(own) if found[0] >= 0]:
             step, index = min(bad)
             raise OnTheFlyError(
                 f"the loss is not finite at batch {index} of update {step}, and no checkpoint was written since. "

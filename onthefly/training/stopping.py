@@ -1,6 +1,7 @@
 """Early stopping, and which validation was the best."""
 
 import logging
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,7 @@ class Standing:
     def enter(self, step: int, scores: dict[str, float]) -> None:
         """`scores` has the criteria in order: the first picks the best step."""
         gains = {name: -score if name in LOWER_IS_BETTER else score for name, score in scores.items()}
+        gains = {name: -math.inf if math.isnan(gain) else gain for name, gain in gains.items()}  # nothing beats NaN
         improved = [name not in self.records or gain > self.records[name] for name, gain in gains.items()]
         if all(improved):
             self.records, self.worse, self.mixed = gains, 0, 0

@@ -1,6 +1,5 @@
 """Scores on the validation sets. Ranks take uneven shares and exchange their results once, at the end."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,10 +19,11 @@ from onthefly.training.loss import Objective
 from onthefly.training.ranks import Ranks
 from onthefly.training.reporting import perplexity
 
-log = logging.getLogger(__name__)
 Results = dict[str, dict[str, float]]
 """By validation set: `loss`, `ppl`, `accuracy` and the scores of translations."""
 LINES_AT_ONCE = 512
+GREEDY = {"beam_size": 1, "max_length_ratio": 0}
+"""The ratio keeps the usual limit on the length, without the advice to raise it, which `train` has no key for."""
 
 
 @dataclass
@@ -49,7 +49,8 @@ class Validation:
     def run(self, step: int, interrupted: Callable[[], bool]) -> Results | None:
         """None if any rank was interrupted."""
         self.objective.eval()
-        with torch.no_grad():
+        # Compiling for evaluation and for decoding would use up the few variants that torch allows a layer.
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
             share = Share(self._sums(interrupted), {name: self._translate(name, interrupted) for name in self.texts})
         self.objective.train()
         shares = [share for share in self.ranks.gather(None if interrupted() else share) if share is not None]
@@ -98,11 +99,11 @@ class Validation:
         return [source for source, _ in pairs], [reference for _, reference in pairs]
 
     def _translate(self, name: str, interrupted: Callable[[], bool]) -> list[str]:
-        translator = Translator.from_parts(self.objective.model, self.codecs[name], self.plan.vocabs)
+        translator = Translator.from_parts(self.objective.model, self.codecs[name], self.plan.vocabs, **GREEDY)
         sources = self.texts[name][0][self.ranks.rank :: self.ranks.world_size]
         translations: list[str] = []
         while len(translations) < len(sources) and not interrupted():
-            translations += translator.translate(sources[len(translations) :][:LINES_AT_ONCE], beam_size=1)
+            translations += translator.translate(sources[len(translations) :][:LINES_AT_ONCE])
         return translations
 
     def _results(self, name: str, shares: list[Share], step: int) -> dict[str, float]:

@@ -51,3 +51,16 @@ def test_two_gpus_equal_one_with_twice_the_accumulation(job):
     job.finish(job.start("two", world_size=2, gpu_ranks=[0, 1], num_workers=1, **STILL))
     one = job.train("one", gpu_ranks=[0], accum_count=2, **STILL)
     torch.testing.assert_close(job.load("two")["model"], one["model"], rtol=0, atol=1e-3)
+
+
+def test_a_checkpoint_from_a_gpu_has_only_cpu_tensors(job):
+    stored = job.train("run", gpu_ranks=[0], average_decay=0.1)
+    groups = [stored["model"], stored["trainer"]["unaveraged"], *stored["optimizer"]["moments"].values()]
+    assert all(tensor.is_cpu for group in groups for tensor in group.values())
+
+
+def test_a_new_tag_is_appended_to_an_averaged_run_on_a_gpu(job):
+    job.keys |= {"gpu_ranks": [0], "average_decay": 0.1}
+    job.train("base")
+    tuned = job.train("tuned", train_from=job.path("base"), transforms=["prefix"], src_prefix="<news>", train_steps=8)
+    assert tuned["vocabs"]["tgt"]["tokens"][-1] == "<news>"

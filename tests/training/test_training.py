@@ -13,7 +13,9 @@ from onthefly.errors import ConfigError, OnTheFlyError
 from onthefly.training import dry_run
 from onthefly.training.checkpoint import Checkpoint
 from onthefly.training.learner import Learner
+from onthefly.training.model.layers import Layer
 from onthefly.training.model.transformer import Sequences
+from onthefly.training.stopping import Standing
 from onthefly.training.validation import Validation
 
 STILL = {"dropout": 0, "attention_dropout": 0}
@@ -223,3 +225,49 @@ def test_dry_runs_find_mistakes_and_write_samples_but_no_checkpoint(job):
     dry_run.sample(onthefly.load_config(job.config("run", n_sample=7, save_data=str(job.folder / "data"))))
     assert len((job.folder / "sample" / "toy.sample.src").read_text().splitlines()) == 7
     assert not list(job.folder.glob("run*"))
+
+
+def test_a_validation_that_fails_costs_no_updates(job):
+    job.keys |= {"valid_steps": 3, "resume": "auto", "valid_metrics": "BLEU", "average_decay": 0.1}
+    with pytest.raises(OnTheFlyError, match="cannot write"):
+        job.train("run", dump_preds=job.write("no_folder", []))
+    assert job.steps("run") == [3]
+    job.assert_identical(job.train("run"), job.train("unbroken"))
+    assert [record["step"] for record in job.metrics("run", "valid")] == [3, 6]
+
+
+def test_validation_does_not_advise_a_key_that_train_lacks(job, caplog):
+    job.train("run", train_steps=1, valid_steps=1, valid_metrics="BLEU", dump_preds=str(job.folder))
+    assert max(len(line.split()) for line in (job.folder / "valid_step_1.txt").read_text().splitlines()) > 50
+    assert "max_length" not in caplog.text
+
+
+def test_a_score_that_is_no_number_does_not_stay_the_best():
+    standing = Standing()
+    for step, ppl in enumerate([math.nan, 9.0, math.nan], 1):
+        standing.enter(step, {"ppl": ppl})
+    assert (standing.best_step, standing.worse) == (2, 1)
+
+
+def test_layers_are_compiled_for_training_only(job, monkeypatch):
+    compile_layer, with_gradients = Layer.compile, []
+
+    def backend(graph, examples):
+        with_gradients.append(torch.is_grad_enabled())
+        return graph
+
+    monkeypatch.setattr(Layer, "compile", lambda layer, **keys: compile_layer(layer, backend=backend, **keys))
+    job.train("run", model_task="lm", torch_compile=True, train_steps=2, valid_steps=1)
+    torch.compiler.reset()
+    assert with_gradients and all(with_gradients)
+
+
+def test_training_avoids_cudnn_attention_and_explains_a_lack_of_memory(job, monkeypatch):
+    def update(*arguments):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr(Learner, "update", update)
+    with pytest.raises(ConfigError, match="Lower batch_size"):
+        job.train("run")
+    assert torch.backends.cuda.cudnn_sdp_enabled()

@@ -21,6 +21,7 @@ from onthefly.training.checkpoint import Checkpoint
 from onthefly.training.decoding.beam import beam_search
 from onthefly.training.decoding.decoder import Decoder, Hypothesis, Request, Rules
 from onthefly.training.decoding.sampling import sample
+from onthefly.training.devices import computing
 from onthefly.training.model.transformer import Transformer
 
 log = logging.getLogger(__name__)
@@ -117,6 +118,7 @@ class Translator:
                 stack.callback(model.train, model.training)
                 model.eval()
             stack.enter_context(torch.inference_mode())
+            stack.enter_context(computing("Translate with a lower batch_size or beam_size."))
             if dtype := HALF_PRECISIONS.get(self.options.precision):
                 stack.enter_context(torch.autocast(self._device.type, dtype))
             yield
