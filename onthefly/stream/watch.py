@@ -17,20 +17,27 @@ LEAST_EVIDENCE, MOST_EVIDENCE = 32, 500_000  # lines
 class Watch:
     def __init__(self, course: Course) -> None:
         self._course = course
-        self._tally, self._kept = Tally(), Counter[str]()
-        self._needed: dict[str, int] = {}  # the lines after which every line of a corpus has had its chance
         self._said: set[tuple[str, str]] = set()
+        self._begin(0)
+
+    def _begin(self, stage: int) -> None:
+        """Each stage is judged on its own, because its filters may be stricter."""
+        self._stage, self._tally, self._kept = stage, Tally(), Counter[str]()
+        self._needed: dict[str, int] = {}  # the lines after which every line of a corpus has had its chance
 
     def see(self, phase: Phase, number: int, bucket: Bucket) -> None:
         course, contents = self._course, bucket.contents
+        if phase.stage != self._stage:
+            self._begin(phase.stage)
         self._tally.merge(contents.tally)
         self._kept.update(dict(zip(course.names, np.bincount(contents.corpus.values).tolist(), strict=False)))
         counts = self._tally.nested()
         for name, share in phase.shares.items():
             size = course.sizes[name]
             if name not in self._needed:
-                start = phase.positions(number)[name]
-                self._needed[name] = min(max(size + -start % size, LEAST_EVIDENCE), MOST_EVIDENCE)
+                needed = max(size + -phase.positions(number)[name] % size, LEAST_EVIDENCE)
+                # Only shuffled lines are a fair sample: a file sorted by score may have a long run of bad ones.
+                self._needed[name] = min(needed, MOST_EVIDENCE) if course.plan.config.data[name].shuffle else needed
             if phase.bucket_size * share > size + 1:
                 times = f"{float(phase.bucket_size * share / size):,.1f}"
                 self._say(name, "repeats", f"each line is drawn {times} times for one bucket, so batches hold copies")

@@ -84,3 +84,15 @@ def test_noise_differs_by_line_and_by_epoch(noisy):
 def test_what_cannot_work_is_refused_when_the_loader_is_made(keys, message):
     with pytest.raises(onthefly.OnTheFlyError, match=message):
         Loader(config({"a": numbered("a", 3)}, num_workers=1, **keys))
+
+
+def test_a_later_stage_that_drops_all_lines_is_an_error_too():
+    keys = {"transforms": ["filtertoolong"], "src_seq_length": [30, 10], "schedule": [2]}
+    with pytest.raises(onthefly.DataError, match="every one of 100 lines was dropped"):
+        take(Loader(config({"a": {"src": [LONG] * 100}}, epochs=50, **keys)), 3)
+
+
+def test_a_long_run_of_dropped_lines_in_file_order_is_no_error(monkeypatch):
+    monkeypatch.setattr("onthefly.stream.watch.MOST_EVIDENCE", 40)
+    loader = Loader(config({"a": {"src": [LONG] * 99 + ["w"], "shuffle": False}}, bucket_size=10, **FILTER))
+    assert rows(loader, take(loader, 1)) == [("a", 100, 0)]
