@@ -79,7 +79,9 @@ class Course:
             stage, stage_starts = stage + 1, starts
         shares, lines = self._shares(active, stage, starts)
         lengths = [(ends[name] - starts[name]) / shares[name] for name in shares if name in ends]
-        length = min([*lengths, Fraction(lines)] if lines else lengths, default=None)
+        if lines:  # long enough to draw a line, or the mixing would be asked the same question for ever
+            lengths.append(max(Fraction(lines), 1 / max(shares.values())))
+        length = min(lengths, default=None)
         return Phase(number, stage, starts, stage_starts, shares, self._bucket_size(shares), length)
 
     def buckets(self, phase: Phase, bucket: int) -> Iterator[tuple[Phase, int]]:

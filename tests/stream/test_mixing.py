@@ -65,6 +65,13 @@ def test_a_mixing_of_ones_own_is_asked_again_after_its_lines(tmp_path):
     assert [counts(loader, [batch]) for batch in take(loader, 4)] == [{"a": 4}, {"b": 4}] * 2
 
 
+def test_a_mixing_that_asks_for_too_few_lines_to_share_still_advances(tmp_path):
+    code = ["import onthefly", "asked = []", "def even(sources):", "    asked.append(1)", "    assert len(asked) < 99"]
+    path = write_lines(tmp_path / "mix.py", [*code, "    return onthefly.Mix({'a': 1, 'b': 1}, lines=1)"])
+    loader = Loader(config({"a": numbered("a", 50), "b": numbered("b", 50)}, mixing=f"{path}:even"))
+    assert counts(loader, take(loader, 3)) == {"a": 3, "b": 3}
+
+
 def test_a_mixing_that_names_no_corpus_is_refused(tmp_path):
     path = write_lines(tmp_path / "mix.py", ["def wrong(sources):", "    return {'z': 1}"])
     with pytest.raises(onthefly.ConfigError, match=r"positive shares to some of \['a'\]"):
