@@ -83,7 +83,8 @@ def _options_of(function: Callable[..., Any]) -> type[Options]:
 
 def _type_of(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
     if parameter.annotation is parameter.empty:
-        return type(parameter.default) if isinstance(parameter.default, bool | float | str) else Any
+        types = {bool: bool, int: int | float, float: float, str: str}  # `scale=1` must take 0.5 too
+        return types.get(type(parameter.default), Any)
     holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
     return get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)["value"]
 
@@ -130,7 +131,10 @@ class _Function(Transform):
         src = self._side([example.src for example in results], before.src.select(parents))
         tgt = self._side([example.tgt for example in results], before.tgt.select(parents))
         chunk = before.children(counts, src, tgt)
-        fields = {name: np.array([example.fields[name] for example in results], float) for name in before.fields}
+        fields = {  # an example that the function made anew has its parent's
+            name: np.array([example.fields.get(name, old) for example, old in zip(results, olds, strict=True)], float)
+            for name, olds in chunk.fields.items()
+        }
         if before.links is None:
             return replace(chunk, fields=fields)
         links = Ragged.from_lists([[end for link in example.align or () for end in link] for example in results])

@@ -190,3 +190,10 @@ def test_stats_equal_a_count_of_the_batches(noisy):
     assert {name: corpus["examples"] for name, corpus in stats["corpora"].items()} == {n: drawn.count(n) for n in drawn}
     bpe = stats["corpora"]["parallel"]["transforms"]["bpe"]
     assert bpe["tokens_out"] > bpe["tokens_in"] > 0
+
+
+def test_an_example_that_a_function_makes_anew_keeps_the_fields_of_its_line(tmp_path):
+    code = ["import onthefly", "def anew(example, rng):", "    return [onthefly.Example(example.tgt, example.src)] * 2"]
+    corpus = {"path_tsv": write_lines(tmp_path / "t.tsv", ["a\tb\t1", "c\td\t2"]), "fields": {"score": 3}}
+    (batch,) = Loader(config({"a": corpus}, transforms=[write_lines(tmp_path / "my.py", code) + ":anew"], epochs=1))
+    assert sorted(zip(batch.line, batch.extra["score"], strict=True)) == [(1, 1), (1, 1), (2, 2), (2, 2)]
