@@ -1,6 +1,7 @@
 """Checks that span several parts of a config."""
 
 import logging
+from collections.abc import Iterable
 
 from onthefly.config.chains import listed, steps_of
 from onthefly.config.problems import KeyPath, Problems, suggest
@@ -8,7 +9,7 @@ from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig, UntilEpochs
 from onthefly.errors import ConfigError
 from onthefly.transforms import registry
-from onthefly.transforms.step import check_chain
+from onthefly.transforms.step import Step, check_chain
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +43,21 @@ def check_chains(config: Config, problems: Problems) -> None:
         if entry.aligned and (config.pack or not config.has_target):
             problems.add(("data", name, "path_align"), "alignments do not go with pack or model_task: lm. Remove one.")
         try:
-            check_chain([steps_of(config, name, stage, problems) for stage in range(config.stages)], entry.aligned)
+            stages = [steps_of(config, name, stage, problems) for stage in range(config.stages)]
+            check_chain(stages, entry.aligned)
+            _check_fields([step for steps in stages for step in steps], entry)
         except ConfigError as error:
             problems.add(listed(config, name)[0][2][:-1], f'corpus "{name}": {error}')
+
+
+def _check_fields(steps: list[Step], entry: CorpusConfig) -> None:
+    """A validation set inherits the top-level transforms, and would otherwise fail only when it is first read."""
+    for step in steps:
+        if step.name == "filter_field" and (field := step.values.get("field")) and field not in entry.fields:
+            raise ConfigError(
+                f'filter_field needs the field "{field}". Add it to the fields of the corpus, or give the corpus '
+                "transforms of its own."
+            )
 
 
 def unknown_keys(config: Config) -> dict[KeyPath, str]:
@@ -53,7 +66,7 @@ def unknown_keys(config: Config) -> dict[KeyPath, str]:
     for transform, kind in registry.built_in().items():
         for key in kind.Options.model_fields:
             owners.setdefault(key, []).append(transform)
-    in_use = {name: _options_in_use(config, name) for name in config.data}
+    in_use = {name: options_of(step for step, _, _ in listed(config, name)) for name in config.data}
     levels = [((), config, set().union(*in_use.values()))] + [
         (("data", name), entry, in_use[name]) for name, entry in config.data.items()
     ]
@@ -75,9 +88,9 @@ def unknown_keys(config: Config) -> dict[KeyPath, str]:
     return unknown
 
 
-def _options_in_use(config: Config, corpus: str) -> set[str]:
+def options_of(transforms: Iterable[str]) -> set[str]:
     keys: set[str] = set()
-    for name, _, _ in listed(config, corpus):
+    for name in transforms:
         try:
             keys |= registry.find(name).Options.model_fields.keys()
         except ConfigError:  # reported by check_chains

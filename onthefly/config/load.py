@@ -2,19 +2,20 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from onthefly.config import opennmt
-from onthefly.config.checks import check_chains, check_mix, unknown_keys
+from onthefly.config.checks import check_chains, check_mix, options_of, unknown_keys
 from onthefly.config.problems import Problems
 from onthefly.config.schema import Config
-from onthefly.config.stream import CorpusConfig
+from onthefly.config.stream import CorpusConfig, TransformList
 from onthefly.config.yaml_file import Document, read_config
 from onthefly.errors import ConfigError
+from onthefly.options import Options
 
 log = logging.getLogger(__name__)
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
@@ -36,7 +37,7 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
     problems = Problems({path: place for path, place in document.places.items() if path[0] not in overrides})
     values = _plain(opennmt.renamed(document.values, problems.places) | overrides)
     allow_unknown = _is_true(values.pop("allow_unknown_keys", False))
-    config = _validate(opennmt.adapt(values, problems), problems)
+    config = _validate(opennmt.adapt(values, options_of(_transform_names(values)), problems), problems)
     if config is not None:
         check_mix(config, problems)
         check_chains(config, problems)
@@ -78,6 +79,16 @@ def _plain_entry(entry: Any) -> Any:
     return _plain(entry)
 
 
+def _transform_names(values: dict[str, Any]) -> Iterator[str]:
+    """Those that are listed anywhere in a config that is not yet validated."""
+    corpora = values["data"].values() if isinstance(values.get("data"), dict) else []
+    adapter: TypeAdapter[list[Any]] = TypeAdapter(TransformList)
+    for level in (values, *(corpus for corpus in corpora if isinstance(corpus, dict))):
+        with suppress(ValidationError):
+            for entry in adapter.validate_python(level.get("transforms", [])):
+                yield from entry if isinstance(entry, dict) else [entry]
+
+
 def _validate(values: dict[str, Any], problems: Problems) -> Config | None:
     """The config. If some keys are invalid, a stand-in without them, so that the other checks can run as well."""
     try:
@@ -85,6 +96,7 @@ def _validate(values: dict[str, Any], problems: Problems) -> Config | None:
     except ValidationError as error:
         problems.add_invalid(error)
         places = [detail["loc"] for detail in error.errors() if detail["loc"]]
+    _check_each_group(values, problems)
     bad = {place[0] for place in places} - {"data"}
     if bad & {"transforms", "schedule"} or ("data",) in places:
         return None
@@ -98,6 +110,16 @@ def _validate(values: dict[str, Any], problems: Problems) -> Config | None:
         with suppress(ValidationError):
             return Config.model_validate({key: values[key] for key in values if key not in left_out} | {"data": data})
     return None
+
+
+def _check_each_group(values: dict[str, Any], problems: Problems) -> None:
+    """Pydantic skips the checks of several keys once anything has failed, so ask each group of keys on its own."""
+    for group in Options.__subclasses__():
+        if issubclass(Config, group):
+            try:
+                group.model_validate({key: values[key] for key in values if key in group.model_fields})
+            except ValidationError as error:
+                problems.add_invalid(error)
 
 
 def _without_unknown_keys(config: Config, problems: Problems, allowed: bool) -> Config:

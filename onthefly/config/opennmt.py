@@ -1,7 +1,7 @@
 """OpenNMT-py's keys that are not ours: old names, keys with no effect here, and features that we lack."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from onthefly.config.problems import KeyPath, Problems
@@ -23,7 +23,12 @@ NO_EFFECT = {
         gpu_verbose_level log_file_level max_generator_batches model_type pool_factor prefetch_factor save_config
         scoring_debug timeout train_eval_steps train_metrics use_ckpting verbose vocab_sample_queue_size""",
     "OpenNMT-py ignores them too": "subword_alpha subword_nbest config",
-    "they belong to translation": "align_debug attn_debug dump_beam n_best with_score",
+    "they belong to translation": """
+        align_debug alpha attn_debug avg_raw_probs ban_unk_token beam_size beta block_ngram_repeat coverage_penalty
+        dump_beam fp32 gold_align gpu ignore_when_blocking int8 length_penalty max_length max_length_ratio
+        max_sent_length min_length model n_best phrase_table precision profile random_sampling_temp random_sampling_topk
+        random_sampling_topp ratio replace_unk report_align report_time shard_size src stepwise_penalty tgt
+        tgt_file_prefix with_score""",
     "they set up a model or a transform that is not in use": """
         aan_useffn bidir_edges bridge bridge_extra_node cnn_kernel_width context_gate copy_attn_force copy_attn_type
         copy_loss_by_seqlength feat_merge feat_vec_exponent feat_vec_size fuzzy_corpus_ratio fuzzy_threshold fuzzy_token
@@ -96,9 +101,14 @@ def renamed(values: Mapping[str, Any], places: dict[KeyPath, str]) -> dict[str, 
     return result
 
 
-def adapt(values: dict[str, Any], problems: Problems) -> dict[str, Any]:
-    """Without the keys that have no effect, which are noted, and those that ask for what we lack, which are refused."""
-    values, notes = dict(values), {reason: keys.split() for reason, keys in NO_EFFECT.items()}
+def adapt(values: dict[str, Any], in_use: Collection[str], problems: Problems) -> dict[str, Any]:
+    """Without the keys that have no effect, which are noted, and those that ask for what we lack, which are refused.
+
+    The options `in_use` stay: a user's transform may have one that is called like a key of OpenNMT-py.
+    """
+    options = {key: value for key, value in values.items() if key in in_use and is_opennmt_key(key)}
+    values = {key: value for key, value in values.items() if key not in options}
+    notes = {reason: keys.split() for reason, keys in NO_EFFECT.items()}
     notes["their values ask for nothing more than the default"] = [
         key for key, (_, inert) in LACKING.items() if key in values and _plain(values[key]) in inert
     ]
@@ -114,7 +124,7 @@ def adapt(values: dict[str, Any], problems: Problems) -> dict[str, Any]:
         values |= {"epochs": 1, "train_steps": 0}
     if isinstance(data := values.get("data"), dict):
         values["data"] = {name: _adapt_corpus(name, entry, problems) for name, entry in data.items()}
-    return values
+    return values | options
 
 
 def _adapt_corpus(name: str, entry: Any, problems: Problems) -> Any:

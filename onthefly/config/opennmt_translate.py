@@ -42,6 +42,8 @@ def adapted(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]
     """The values without the keys that have no effect. The user's own transforms that they list are trusted."""
     own = [name for name in _transform_names(values) if ":" in name]
     values = {key: value for key, value in values.items() if (key, value) != ("precision", "")}
+    if own:  # OpenNMT-py's stopping rule has a name that is far more likely to be their option
+        values.pop("ratio", None)
     if refused := [key for key in values if key in LACKING and str(values[key]).lower() not in OFF]:
         raise ValueError(". ".join(f"{key} asks for what onthefly lacks: {LACKING[key]}" for key in refused))
     if "data" in values:

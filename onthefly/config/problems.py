@@ -35,12 +35,17 @@ class Problems:
                 continue
             elif detail["type"] != "value_error":
                 message = f"{message[0].lower()}{message[1:]}, not {detail['input']!r:.80}"
-            elif (key := (*path, message.split()[0].strip("`:,"))) in self.places:  # a check of several keys
-                self.found[f"{self.places[key]}: {message}."] = None
+            elif place := self._place_of_check(path, message):
+                self.found[f"{place}: {message}."] = None
                 continue
             if path not in seen or not path:
                 seen.add(path)
                 self.add(path, f"{message}.")
+
+    def _place_of_check(self, path: KeyPath, message: str) -> str | None:
+        """A check of several keys names them. Within a corpus, whose name says more, only a first word counts."""
+        words = [word.strip("`:,.") for word in message.split()][: 1 if path else None]
+        return next((self.places[(*path, word)] for word in words if (*path, word) in self.places), None)
 
     def raise_any(self) -> None:
         found = list(self.found)

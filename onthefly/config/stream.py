@@ -121,6 +121,10 @@ class BatchOptions(Options):
         steps = self.accum_steps
         if len(steps) != len(self.accum_count) or steps[:1] != [0] or sorted(steps) != steps:
             raise ValueError("accum_steps must ascend from 0 and have one entry for each entry of accum_count")
+        if self.batch_type == "tokens" and self.pack > self.batch_size:
+            raise ValueError(
+                f"pack: a row of {self.pack} tokens does not fit in batch_size, {self.batch_size}. Raise that"
+            )
         if self.dynamic_dict and (self.pack or self.model_task == "lm"):
             raise ValueError("dynamic_dict needs one source in each row. Remove it, or remove pack and model_task: lm")
         return self

@@ -8,6 +8,7 @@ from streams import TOY
 import onthefly
 from onthefly import ConfigError, load_config
 from onthefly.config.chains import steps_of
+from onthefly.config.opennmt_translate import adapted
 
 DATA = "data:\n  a: {path_src: a.en, path_tgt: a.de}\n"
 
@@ -97,7 +98,9 @@ def test_a_bad_corpus_does_not_hide_other_problems(load):
         ("data:\n  a: {path_src: a, weight: [1, 2]}\n", "2 weights, but schedule makes 1"),
         (DATA + "schedule: [5, 5]\n", "line 3: schedule must ascend"),
         (DATA + "schedule: [{corpus: b, epochs: 1}]\n", "would never end"),
-        (DATA + "accum_count: [1, 2]\n", "accum_steps must"),
+        (DATA + "accum_count: [1, 2]\n", "line 3: accum_steps must"),
+        (DATA + "batch_type: tokens\npack: 512\n", "line 4: pack: a row of 512 tokens does not fit"),
+        (DATA + "transforms: [{filter_field: {field: score, min: 1}}]\n", 'corpus "a": filter_field needs the field'),
         (DATA + "transforms: [{tokendrop: {temperature: 2}}]\n", "no such option. Did you mean tokendrop_temperature"),
         (DATA + "transforms: [prefix]\nsrc_prefix: [BT]\n", "line 4: src_prefix.*put quotes"),
         (DATA + "transforms: [bpe, sentencepiece]\nsrc_subword_model: m\n", 'line 3: transforms: corpus "a"'),
@@ -120,6 +123,27 @@ def test_a_bad_corpus_does_not_hide_other_problems(load):
 def test_a_mistake_is_named(load, text, message):
     with pytest.raises(ConfigError, match=message):
         load(text)
+
+
+def test_keys_that_contradict_each_other_are_all_reported_with_their_lines(load):
+    with pytest.raises(ConfigError) as caught:
+        load(DATA + "heads: 7\naccum_count: [1, 2]\ndropout: [0.1, 0.2]\nupdate_vocab: true\nseed: x\nsede: 1\n")
+    heading, *problems = str(caught.value).splitlines()
+    assert heading == "the config has 6 problems:"
+    assert sorted(problem.split(":")[0].strip() for problem in problems) == [f"c.yaml, line {n}" for n in range(3, 9)]
+
+
+def test_keys_of_translation_in_a_training_config_are_noted(load, caplog):
+    assert load(DATA + "beam_size: 5\nreplace_unk: true\n").model_fields_set == {"data"}
+    assert "beam_size, replace_unk (they belong to translation)" in caplog.text
+
+
+def test_an_option_of_ones_own_transform_may_be_called_like_a_key_of_opennmt(load, tmp_path, caplog):
+    (tmp_path / "my.py").write_text("def tag(example, rng, ratio=0.1, max_tags=1):\n    return example\n")
+    config = load(DATA + "transforms: [my.py:tag]\nratio: 0.5\n", max_tags="3")  # as a flag gives it
+    assert steps_of(config, "a", 0)[0].values == {"ratio": 0.5, "max_tags": 3}
+    assert not caplog.messages
+    assert "ratio" not in adapted(config.to_dict(), ["trust"])
 
 
 def test_unknown_keys_can_be_allowed(load, caplog):
