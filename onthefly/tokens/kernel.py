@@ -29,7 +29,8 @@ def kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """A function that only kernels call, and that is compiled into them."""
     options: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(**options | {"no_cfunc_wrapper": True})(function))
+    options["no_cfunc_wrapper"] = True
+    return cast(Function, numba.njit(**options)(function))
 
 
 def grown(array: Array, size: int, fill: float = 0) -> Array:
