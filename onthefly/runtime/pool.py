@@ -32,8 +32,10 @@ ATTEMPTS = 3
 TICK_MILLISECONDS = 100
 START_SECONDS = 600  # allowed for starting and compiling, on top of `producer_timeout`
 # Not multiprocessing, which would import the user's script and with it torch.
-PROGRAM = "import gc, sys; gc.disable(); sys.path[:] = sys.argv[4:]; "
+PROGRAM = (
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[4:]; "
     "from onthefly.runtime.producer import main; main(*map(int, sys.argv[1:4]))"
+)
 ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
     "OMP_NUM_THREADS": "1",
