@@ -101,8 +101,13 @@ def _only_choice(config: Config, trusted: Collection[str]) -> str:
     """Any training corpus, if they all treat text alike in translation."""
 
     def treatment(name: str) -> str:
-        steps = [step for step in _trusted_steps(config, name, trusted) if "translate" in RUNS_IN[step.kind.when]]
-        return repr([(step.name, _fixed_options(step)) for step in steps if not step.kind.swaps_sides])
+        found, swapped = [], False
+        for step in reversed(_trusted_steps(config, name, trusted)):
+            if step.kind.swaps_sides:
+                swapped = not swapped
+            elif "translate" in RUNS_IN[step.kind.when]:
+                found.append((step.name, _fixed_options(step, swapped)))
+        return repr(found)
 
     names = config.names("train")
     if len({treatment(name) for name in names}) > 1:
@@ -113,5 +118,11 @@ def _only_choice(config: Config, trusted: Collection[str]) -> str:
     return names[0]
 
 
-def _fixed_options(step: Step) -> dict[str, object]:
-    return {key: value for key, value in step.options if not key.endswith(SAMPLING_OPTIONS)}
+def _fixed_options(step: Step, swapped: bool) -> dict[str, object]:
+    """Named after the sides as they end up, if those are `swapped` later on."""
+    values, other = dict(step.options), {"src_": "tgt_", "tgt_": "src_"} if swapped else {}
+    return {
+        key: values.get(other.get(key[:4], key[:4]) + key[4:], value)
+        for key, value in values.items()
+        if not key.endswith(SAMPLING_OPTIONS)
+    }

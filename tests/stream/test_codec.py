@@ -37,3 +37,12 @@ def test_a_corpus_must_be_chosen_only_if_tags_or_tokenizers_differ():
     loader = Loader(tagged)
     ((tag, *_),) = codec_of(tagged, "b").encode(["cat"])
     assert loader.vocabs.src.tokens[tag] == texts(loader, take(loader, 1))["b", 1, 0][0] == "<x>"
+
+
+def test_tags_are_compared_on_the_sides_where_they_end_up():
+    def backward(**tag):
+        return {"a": PAIR | {"src_prefix": "<x>"}, "b": PAIR | {"transforms": ["prefix", "reverse"], **tag}}
+
+    assert codec_of(config(backward(tgt_prefix="<x>"), transforms=["prefix"])).encode(["cat"])
+    with pytest.raises(onthefly.ConfigError, match="-transforms_from: a, b"):
+        codec_of(config(backward(src_prefix="<x>"), transforms=["prefix"]))
