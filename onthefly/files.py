@@ -46,6 +46,10 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(expand(path)))  # a link keeps pointing at it
     partial = target.with_name(f".{target.name}.partial")
     try:
+        if expand(path).exists() and not expand(path).is_file():  # a pipe or a device must stay what it is
+            with expand(path).open("wb") as file:
+                yield file
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file

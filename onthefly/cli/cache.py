@@ -34,11 +34,19 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _build(args: argparse.Namespace) -> None:
-    from onthefly.corpus.corpus import open_corpus
+    from onthefly.stream.pipeline import Pipeline
+    from onthefly.stream.plan import Plan
+    from onthefly.transforms.base import Joiner
 
     config = config_from(args)
-    for name, files in config.data.items():
-        print(f"{name}: {open_corpus(name, files, config).size:,} lines", flush=True)
+    plan = Plan.without_vocabulary(config)
+    for name in config.data:
+        # Grouping lines takes another pass. The other transforms are left out, as their models may not exist yet.
+        plan.steps[name] = [[step for step in plan.steps[name][0] if issubclass(step.kind, Joiner)]]
+    for name in config.data:
+        if plan.steps[name][0]:
+            Pipeline(plan, [name], "valid" if name in config.names("valid") else "train").size(name)
+        print(f"{name}: {plan.corpora[name].size:,} lines", flush=True)
 
 
 def _list(folder: Path, sizes: dict[Path, int]) -> None:

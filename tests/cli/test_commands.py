@@ -1,11 +1,13 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from streams import TOY
+from streams import TOY, config, take
 
+from onthefly import Loader
 from onthefly.cli.main import COMMANDS, main
 
 ROOT = Path(__file__).parents[2]
@@ -94,3 +96,20 @@ def test_the_reference_pages_are_up_to_date_and_explain_every_key(name, capsys):
 def test_transforms_lists_each_with_its_options(capsys):
     assert main(["transforms", "tokendrop"]) == 0
     assert "tokendrop_temperature: 1.0" in capsys.readouterr().out
+
+
+def test_a_pipe_is_written_through_and_not_replaced(project):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        assert main(["cache", "build", "-seed", "7", "-save_config", "pipe"]) == 0
+        assert (project / "pipe").is_fifo()
+        assert yaml.safe_load(reader.read())["seed"] == 7
+
+
+def test_cache_build_leaves_no_grouping_of_lines_to_the_training_job(project):
+    flags = ["-cache_dir", "cache", "-data", "{a: {path_src: toy/valid.en}}"]
+    assert main(["cache", "build", *flags, "-transforms", "merge", "bpe"]) == 0  # whose model is yet to be learned
+    built = set((project / "cache").rglob("*"))
+    loader = Loader(config({"a": {"path_src": "toy/valid.en"}}, transforms=["merge"], cache_dir="cache"))
+    assert take(loader, 1)
+    assert set((project / "cache").rglob("*")) == built
