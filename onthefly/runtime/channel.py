@@ -14,7 +14,7 @@ class Channel:
         # The system's own timeout keeps a transfer to one call, which a thread beside a busy trainer needs.
         self.socket = connection
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(patience), 0))
+            connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(min(patience, 2**31 - 1)), 0))
 
     def send(self, message: Any) -> None:
         buffers: list[pickle.PickleBuffer] = []

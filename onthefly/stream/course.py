@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 from onthefly.config.schema import Split
 from onthefly.config.stream import UntilEpochs
@@ -57,6 +58,10 @@ class Course:
         self.sizes = plan.sizes
         self._tokens_per_line: dict[int, dict[str, Fraction]] = {}
         self._settings: dict[int, dict[str, str]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process must import a user's mixing from its file."""
+        return Course, (self.plan, self.split)
 
     def first(self) -> Phase:
         zeros = dict.fromkeys(self.names, 0)

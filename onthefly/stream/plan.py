@@ -47,6 +47,7 @@ class Plan:
         for split in get_args(Split):
             pipeline = Pipeline(plan, config.names(split), split)
             plan.sizes.update({name: pipeline.size(name) for name in config.names(split)})
+        _ = plan.code  # read now, while the files hold the code that was imported
         return plan
 
     @staticmethod

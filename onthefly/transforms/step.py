@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from onthefly.errors import ConfigError
@@ -16,8 +17,12 @@ class Step:
     occurrence: int  # how many steps of this name come before it
     values: dict[str, Any]  # the options that were set
 
-    @property
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Step, (self.name, self.occurrence, self.values)
+
+    @cached_property
     def kind(self) -> type[Transform]:
+        """Found once in each process, so that a running job does not depend on the user's file staying as it was."""
         return registry.find(self.name)
 
     @property
