@@ -138,7 +138,12 @@ def test_a_file_saved_on_windows_gives_the_same_pieces(encoding):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("a b\nc\n", "line 2"), ("#version: 0.3\n", "version"), ("", "empty"), (gzip.compress(b"a b"), "sentencepiece")],
+    [
+        ("a b\nc\n", "line 2"),
+        ("#version: 0.3\n", "version"),
+        ("", "empty"),
+        (gzip.compress(b"a b", mtime=0), "sentencepiece"),
+    ],
 )
 def test_a_bad_file_is_explained(content, message):
     with pytest.raises(DataError, match=message):

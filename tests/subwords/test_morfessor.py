@@ -112,7 +112,7 @@ def test_a_lexicon_may_be_compressed_or_saved_on_windows(save):
         ("1 a\nb 2\n", "line 2"),
         ("nan a\n", "line 1"),
         ("# nothing\n", "no morphs"),
-        (gzip.compress(b"1 a")[:-9], "unpack"),
+        (gzip.compress(b"1 a", mtime=0)[:-9], "unpack"),
     ],
 )
 def test_a_bad_lexicon_is_explained(content, message):
