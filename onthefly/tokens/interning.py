@@ -3,12 +3,9 @@
 Every text array here must have `SLACK` readable bytes after its last word.
 """
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
+from onthefly.tokens.instructions import load_eight
 from onthefly.tokens.kernel import Array, helper, kernel
 
 SPACE = 32
@@ -18,24 +15,10 @@ LOW_HALF = np.uint64(0xFFFFFFFF)
 FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
-def _define_load(typing: Any, text: Any, at: Any) -> Any:
-    """The eight bytes from `text[at]` as one little-endian integer. Numba has no unaligned load of its own."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer = context.get_value_type(types.uint64).as_pointer()
-        return builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), pointer), align=1)
-
-    return types.uint64(text, types.int64), generate
-
-
-_load: Any = intrinsic(_define_load)
-
-
 @helper
 def _part(text: Array, start: int, length: int, skip: int) -> np.uint64:
     """Eight bytes of a word, after `skip`, with zeros past its end."""
-    return _load(text, start + skip) & FIRST_BYTES[np.uint64(min(max(length - skip, 0), 8))]
+    return load_eight(text, start + skip) & FIRST_BYTES[np.uint64(min(max(length - skip, 0), 8))]
 
 
 @helper

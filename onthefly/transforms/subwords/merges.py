@@ -18,7 +18,7 @@ from onthefly.transforms.subwords import merge_lists
 from onthefly.transforms.subwords.merge_heap import SCRATCH_PER_UNIT, merge_by_heap
 from onthefly.transforms.subwords.merge_lists import HEADER, MAX_UNITS, MERGES, PIECES, UNITS, UNLISTED, merge_listed
 from onthefly.transforms.subwords.pairs import table_of
-from onthefly.transforms.subwords.store import Found, WordStore
+from onthefly.transforms.subwords.store import Found, WordStore, fetch_ahead
 
 
 class Dropout(Enum):
@@ -76,6 +76,7 @@ def _segment(
         for word in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
             counter = (np.int64(word) - rows[row]) << 32
             luck = uniform(keys[row], counter)
+            fetch_ahead(records, starts, word)
             record, out = records[np.uint32(starts[word]) :], pieces[np.uint64(written) :]
             if record[MERGES] == UNLISTED:
                 units = record[HEADER : HEADER + record[UNITS]]

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onthefly.tokens.kernel import Array, grown, kernel
+from onthefly.tokens.instructions import prefetch
+from onthefly.tokens.kernel import Array, grown, helper, kernel
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.transforms.base import Context
@@ -123,6 +124,14 @@ def _counted(rows: Ragged) -> Ragged:
 def _copy(side: Ragged, random: Random, found: Found) -> Ragged:
     everything = Ragged(found.records, np.array([0, len(found.records)]))
     return everything.slices(found.starts + 1, found.records[found.starts])
+
+
+@helper
+def fetch_ahead(records: Array, starts: Array, word: int) -> None:
+    """Have the first cache lines of a later word's record on their way while a kernel works on this word."""
+    start, line = starts[min(np.int64(word) + 8, len(starts) - 1)], 64 // records.itemsize
+    for number in range(3):
+        prefetch(records, start + number * line)
 
 
 @kernel

@@ -10,7 +10,7 @@ from onthefly.tokens.random import Random, bits
 from onthefly.transforms.base import Context
 from onthefly.transforms.subwords.lattice import EDGE, END, Lattices
 from onthefly.transforms.subwords.nbest import PATH, sample_nbest
-from onthefly.transforms.subwords.store import Found, WordStore
+from onthefly.transforms.subwords.store import Found, WordStore, fetch_ahead
 from onthefly.transforms.subwords.viterbi import Viterbi
 
 
@@ -53,6 +53,7 @@ def _sample(edges: Array, starts: Array, rows: Array, keys: Array, pieces: Array
     for row in range(len(keys)):
         first = written
         for word in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
+            fetch_ahead(edges, starts, word)
             at = np.uint64(np.uint32(starts[word]))
             while edges[at].piece != END:
                 luck = np.float32(np.int32(bits(keys[row], int(written - first)) >> np.uint64(40))) * np.float32(
