@@ -70,7 +70,7 @@ class MixOptions(Options):
     epochs: NonNegativeInt = 0
     """End the stream after this many epochs of each corpus. 0 is endless."""
     shuffle_block: NonNegativeInt = 0
-    """Shuffle blocks of this many neighbouring lines. 0 means 1, or 32 in a corpus of more than 16 million lines."""
+    """Shuffle blocks of this many neighbouring lines. 0 means 1, or 128 in a corpus of over 16 million lines."""
     reverse: bool = False
     """Reverse every parallel corpus, and swap the subword models and the vocabularies."""
     skip_empty_level: Literal["silent", "warning", "error"] = "warning"

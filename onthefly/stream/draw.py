@@ -6,7 +6,7 @@ from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.random import bits, key_of
 
 LARGE = 1 << 24
-BLOCK_WHEN_LARGE = 32
+BLOCK_WHEN_LARGE = 128  # lines, so that a bucket touches few places of a cold disk
 ROUNDS = 6
 LEAST_WIDTH = 6  # a Feistel network on fewer bits reaches too few of the orders
 

@@ -47,4 +47,4 @@ def test_a_large_corpus_is_drawn_in_blocks_of_neighbours():
         return np.mean(np.diff(draw(1, "a", size, 0, 3200)) == 1)
 
     assert neighbours(module.LARGE) < 0.01
-    assert neighbours(3 * 2**31) == pytest.approx(31 / 32, abs=0.01)
+    assert neighbours(3 * 2**31) == pytest.approx(127 / 128, abs=0.002)
