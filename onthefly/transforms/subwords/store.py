@@ -129,7 +129,7 @@ def _copy(side: Ragged, random: Random, found: Found) -> Ragged:
 @helper
 def fetch_ahead(records: Array, starts: Array, word: int) -> None:
     """Have the first cache lines of a later word's record on their way while a kernel works on this word."""
-    start, line = starts[min(np.int64(word) + 8, len(starts) - 1)], 64 // records.itemsize
+    start, line = starts[min(int(np.int64(word)) + 8, len(starts) - 1)], 64 // records.itemsize
     for number in range(3):
         prefetch(records, start + number * line)
 
