@@ -20,7 +20,7 @@ demo: .venv/installed
 		$$2 == $$3 {right++} END {print "\n" right + 0 " of " NR " unseen sentences are exactly right."}'
 
 test: lint
-	"$(BIN)/pytest" -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	"$(BIN)/ruff" check .
