@@ -25,20 +25,20 @@ batch_size: 2048
 num_workers: 0
 
 layers: 3
-hidden_size: 128
+hidden_size: 192
 heads: 4
 transformer_ff: 512
 share_embeddings: true
 share_decoder_embeddings: true
-dropout: 0.1
+dropout: 0.15
 attention_dropout: 0
 model_dtype: bf16   # use fp32 on a processor without bf16 instructions
 
 decay_method: linear
-learning_rate: 0.004
+learning_rate: 0.003
 warmup_steps: 400
 max_grad_norm: 1
-train_steps: 3000
+train_steps: 6000
 valid_steps: 1000
 report_every: 200
 save_model: ${run}/model
