@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from onthefly.corpus.compression import Chunks
 from onthefly.errors import DataError
+from onthefly.tokens.instructions import trailing_zeros
 from onthefly.tokens.kernel import Array, helper, kernel
 from onthefly.tokens.ragged import Ragged
 
@@ -104,7 +104,7 @@ def _find_ends(text: Array, out: Array) -> int:
         for i in range(64):
             mask |= np.uint64(part[i] == LF) << np.uint64(i)
         while mask:
-            out[found] = start + np.int64(trailing_zeros(mask)) + 1  # type: ignore[call-arg]
+            out[found] = start + np.int64(trailing_zeros(mask)) + 1
             found += 1
             mask &= mask - np.uint64(1)
     for at in range(whole, len(text)):

@@ -1,4 +1,4 @@
-"""No process outlives its parent."""
+"""How the processes of a job end: none outlives its parent, and some signals ask the job to stop in good order."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 PR_SET_PDEATHSIG = 1
 
 

@@ -17,6 +17,7 @@ from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand, read_bytes, replacing
 from onthefly.runtime.dealer import Dealer
+from onthefly.runtime.lifeline import STOP_SIGNALS
 from onthefly.runtime.ranks import resolve_seed
 from onthefly.stream.course import Course
 from onthefly.stream.pipeline import Pipeline
@@ -29,7 +30,6 @@ from onthefly.stream.walk import Stretch
 log = logging.getLogger(__name__)
 FORMAT, VERSION = "onthefly stream", 1
 SAVE_EVERY_SECONDS = 10
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 BATCH_KEYS = ("batch_type", "batch_size", "batch_size_multiple", "pack", "accum_count", "accum_steps")
 
 
@@ -124,7 +124,8 @@ class _Writer:
 
     @contextmanager
     def stopping_on_signals(self) -> Iterator[None]:
-        handled = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+        wanted = (*STOP_SIGNALS, signal.SIGHUP)
+        handled = [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
         previous = {number: signal.signal(number, self._on_signal) for number in handled}
         try:
             yield

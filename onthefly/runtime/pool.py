@@ -19,7 +19,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.channel import Channel
-from onthefly.runtime.producer import STOP_SIGNALS
+from onthefly.runtime.lifeline import STOP_SIGNALS
 from onthefly.stream.bucket import Order
 from onthefly.stream.draw import draw
 from onthefly.stream.plan import Plan

@@ -14,11 +14,9 @@ from numba.core import event
 
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.channel import Channel
-from onthefly.runtime.lifeline import die_with_parent
+from onthefly.runtime.lifeline import STOP_SIGNALS, die_with_parent
 from onthefly.stream.plan import source_digest
 from onthefly.transforms import trail
-
-STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
 
 
 class _Excuse(event.Listener):

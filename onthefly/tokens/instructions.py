@@ -1,25 +1,28 @@
-"""Two processor instructions that Numba does not offer, for use in kernels."""
+"""Processor instructions for use in kernels. Each function returns its signature and what generates its code."""
 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+
+from onthefly.tokens.kernel import instruction
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, of: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), of.as_pointer())
+@instruction
+def load_eight(typing: Any, array: Any, at: Any) -> Any:
+    """`load_eight(array, at)` is the eight bytes from `array[at]` as one little-endian integer, at any alignment."""
+    from numba import types
 
-
-def _define_load(typing: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments, ir.IntType(64)), align=1)
 
     return types.uint64(array, types.int64), generate
 
 
-def _define_prefetch(typing: Any, array: Any, at: Any) -> Any:
+@instruction
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """`prefetch(array, at)` starts to bring `array[at]` into the cache. A place beyond the array does no harm."""
+    from numba import types
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address, number = _address(context, builder, signature, arguments, ir.IntType(8)), ir.IntType(32)
         shape = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
@@ -31,8 +34,16 @@ def _define_prefetch(typing: Any, array: Any, at: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-load_eight: Any = intrinsic(_define_load)
-"""`load_eight(array, at)` is the eight bytes from `array[at]` as one little-endian integer, at any alignment."""
+@instruction
+def trailing_zeros(typing: Any, number: Any) -> Any:
+    """`trailing_zeros(number)` is the place of the lowest bit that is set."""
 
-prefetch: Any = intrinsic(_define_prefetch)
-"""`prefetch(array, at)` starts to bring `array[at]` into the cache. A place beyond the array does no harm."""
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return number(number), generate
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, of: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), of.as_pointer())

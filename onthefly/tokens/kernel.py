@@ -1,16 +1,33 @@
-"""The decorators that compile the hot loops."""
+"""The decorators that compile the hot loops. Numba is imported only when one of them first runs."""
 
-import logging
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from functools import cached_property, update_wrapper
+from typing import Any, Literal, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.core import event
+
+from onthefly.importing import without_collection
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Function = TypeVar("Function", bound=Callable[..., Any])
-log = logging.getLogger(__name__)
+
+
+class Deferred:
+    """A function that is handed to Numba on first use."""
+
+    def __init__(self, function: Callable[..., Any], role: Literal["kernel", "helper", "instruction"]) -> None:
+        self.function, self.role = function, role
+        update_wrapper(self, function)
+
+    @cached_property
+    def compiled(self) -> Any:
+        with without_collection():
+            from onthefly.tokens.compiler import compile_deferred
+
+        return compile_deferred(self)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled(*arguments)
 
 
 def kernel(function: Function) -> Function:
@@ -19,18 +36,17 @@ def kernel(function: Function) -> Function:
     A kernel allocates nothing: its caller passes the outputs and any scratch space. In return Numba counts no
     references, which would otherwise cost a third of the time, and arrays pass to helpers for free.
     """
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # neither the package nor the home folder is writable
-        return cast(Function, numba.njit(**options)(function))
+    return cast(Function, Deferred(function, "kernel"))
 
 
 def helper(function: Function) -> Function:
     """A function that only kernels call, and that is compiled into them."""
-    options: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
-    options["no_cfunc_wrapper"] = True
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, Deferred(function, "helper"))
+
+
+def instruction(define: Callable[..., Any]) -> Any:
+    """An intrinsic of Numba's, for kernels to call."""
+    return Deferred(define, "instruction")
 
 
 def grown(array: Array, size: int, fill: float = 0) -> Array:
@@ -40,20 +56,3 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
     larger = np.full((max(size, len(array) * 3 // 2), *array.shape[1:]), fill, array.dtype)
     larger[: len(array)] = array
     return larger
-
-
-class _Announcer(event.Listener):
-    """Explains the pause of a first start, once."""
-
-    announced = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("onthefly."):
-            self.announced = True
-            log.warning("Compiling kernels. This takes some seconds, once: later starts reuse them.")
-
-    def on_end(self, ended: Any) -> None:
-        """Nothing to add."""
-
-
-event.register("numba:compile", _Announcer())

@@ -7,12 +7,9 @@ A word's list is sorted by rank and then by place, and a set of its merges is a 
 the lowest bit. A merge is *ready* if both of its parts have formed, and *half ready* if one has.
 """
 
-from collections.abc import Callable
-from typing import cast
-
 import numpy as np
-from numba.cpython.unsafe import numbers
 
+from onthefly.tokens.instructions import trailing_zeros
 from onthefly.tokens.kernel import Array, helper, kernel
 from onthefly.tokens.random import uniform
 from onthefly.transforms.subwords.pairs import ABSENT, value_of
@@ -27,8 +24,6 @@ UNLISTED = -1  # in place of the number of merges
 MAX_UNITS, MAX_MERGES = 62, 64
 CUT, TIED, PIECE = 63, 64, 7  # of a code: the cut that it removes, whether the next has its rank, the piece's shift
 SCRATCH_ROWS = MAX_UNITS + MAX_MERGES + 2
-
-trailing_zeros = cast(Callable[[int], int], numbers.trailing_zeros)
 
 
 def most_room(lengths: Array) -> int:
