@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,13 @@ def decode(content: bytes, name: object) -> str:
     except UnicodeDecodeError as error:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
         raise DataError(f"{name}, line {line:,}: not valid {encoding.upper()}. Save the file as UTF-8.") from error
+
+
+def memory_file() -> BinaryIO:
+    """A file without a name, which never reaches a disk where the system can avoid that."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("onthefly"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def split_lines(text: str) -> list[str]:

@@ -16,6 +16,7 @@ from onthefly.importing import without_collection
 from onthefly.runtime import ranks
 from onthefly.runtime.dealer import Dealer
 from onthefly.runtime.pool import MakeWorker
+from onthefly.runtime.process import EarlyStart
 from onthefly.stream.bucket import Bucket
 from onthefly.stream.builder import EXTRA, Builder
 from onthefly.stream.course import Course
@@ -48,13 +49,20 @@ class Loader:
     ) -> None:
         if split not in get_args(Split):
             raise ConfigError(f'split must be "train" or "valid", not {split!r}.')
-        with without_collection():  # the transforms, and Numba's first kernel, import much
-            config = config if isinstance(config, Plan | Config) else load_config(config)
-            plan = config if isinstance(config, Plan) else Plan.open(config)
-        if not plan.config.names(split):
-            raise ConfigError("there is no validation set. Add a corpus named valid, or one with `split: valid`.")
         if rank is not None and world_size is not None:
             ranks.resolve_rank(rank, world_size)
+        with without_collection():  # the transforms, and Numba's first kernel, import much
+            config = config if isinstance(config, Plan | Config) else load_config(config)
+            self._early = EarlyStart()
+            if isinstance(config, Config) and config.num_workers and split == "train":
+                self._early.start(config.producer_timeout)
+            try:
+                plan = config if isinstance(config, Plan) else Plan.open(config)
+            except BaseException:
+                self._early.close()
+                raise
+        if not plan.config.names(split):
+            raise ConfigError("there is no validation set. Add a corpus named valid, or one with `split: valid`.")
         self.config: Config = plan.config
         self.vocabs: Pair[Vocabulary] = plan.vocabs
         self.corpus_names: list[str] = plan.config.names(split)
@@ -122,15 +130,16 @@ class Loader:
     def close(self) -> None:
         """Stop the producers. The place is kept, and iterating again starts new ones."""
         self._pause()
+        self._early.close()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the place, but no processes."""
-        state = vars(self) | {"_feed": None, "_stop_dealer": None, "_convert": None}
+        state = vars(self) | {"_feed": None, "_stop_dealer": None, "_convert": None, "_early": None}
         state.pop("_builder", None)
         return state | {"_resting": self._feed.state() if self._feed else self._resting}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _convert=_converter(state["config"]))
+        vars(self).update(state, _convert=_converter(state["config"]), _early=EarlyStart())
 
     def _take(self) -> tuple[int, bool, dict[str, Array]]:
         if self._process != os.getpid():  # forked: the dealer's thread did not come along
@@ -160,7 +169,7 @@ class Loader:
         return partial(next, (share(stretch, rank, state.clock.world_size) for stretch in stretches), None)
 
     def _start_dealer(self, served: Sequence[int]) -> Dealer:
-        dealer = Dealer(self._course, self._state(), served, self._make_builder)
+        dealer = Dealer(self._course, self._state(), served, self._make_builder, self._early)
         self._stop_dealer = weakref.finalize(self, dealer.close)  # also for a loader that is dropped in a notebook
         return dealer
 

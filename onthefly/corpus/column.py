@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onthefly.corpus.mapping import gather
+from onthefly.corpus.gathering import announce, gather
 from onthefly.corpus.scan import CRLF, UNUSABLE
-from onthefly.corpus.shard import FLAG_SHIFT, Shard
+from onthefly.corpus.shard import FLAG_SHIFT, MARK_BYTES, Shard
 from onthefly.errors import DataError
 from onthefly.tokens.kernel import Array, kernel
-from onthefly.tokens.ragged import Ragged, offsets_of
+from onthefly.tokens.ragged import Ragged
 
 _POSITION = (1 << FLAG_SHIFT) - 1
 
@@ -55,11 +55,14 @@ class Column:
         stretches, flags = np.empty((len(rows), 2), np.int64), np.empty(len(rows), np.uint8)
         for number, places in selection.places.items():
             shard = self.shards[number]
+            size = MARK_BYTES * shard.sides
+            announce(shard.marks().ctypes.data + size * rows[places], size + MARK_BYTES)
+        for number, places in selection.places.items():
+            shard = self.shards[number]
             address, room = shard.file.address + shard.start, len(shard.file.content) - shard.start
             if not _locate(shard.marks(), shard.sides, self.side, address, room, rows, places, stretches, flags):
                 raise DataError(f"the index of {shard.label} is damaged. Run `onthefly cache clean`.")
-        offsets = offsets_of(stretches[:, 1])
-        return Ragged(gather(stretches, offsets), offsets), flags
+        return gather(stretches), flags
 
 
 @kernel

@@ -1,14 +1,12 @@
 """Files as arrays in memory, and noticing when they change."""
 
 import ctypes
-import errno
 import fcntl
 import mmap
 import os
-import tempfile
 import time
 import weakref
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +18,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
 _libc.mmap.restype = ctypes.c_void_p
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-_libc.pwritev.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_int64]
-_libc.pwritev.restype = ctypes.c_ssize_t
 _MAP_FAILED = ctypes.c_void_p(-1).value
-_STRETCHES_AT_ONCE = 1024  # IOV_MAX
-_BYTES_AT_ONCE = 1 << 20
 
 
 class MappedFile:
@@ -89,33 +83,6 @@ class WatchedFile(MappedFile):
 
     def _prepare(self, descriptor: int) -> None:
         self.check()
-
-
-def gather(stretches: Array, offsets: Array) -> Array:
-    """The bytes at each (address, length) of int64 `stretches`, placed at `offsets`. Raises OSError if any are gone.
-
-    Touching the map of a file that has been cut short kills a process with SIGBUS, but a system call just fails. So
-    the system copies the stretches to a small file in memory, which is no slower than a loop of our own.
-    """
-    out = np.empty(offsets[-1], np.uint8)
-    first, address = 0, stretches.ctypes.data
-    with _scratch_file() as scratch:
-        while first < len(stretches):
-            end = min(first + _STRETCHES_AT_ONCE, len(stretches))
-            if offsets[end] - offsets[first] > _BYTES_AT_ONCE:
-                end = int(np.searchsorted(offsets, offsets[first] + _BYTES_AT_ONCE))
-            part = out[offsets[first] : offsets[end]]
-            if _libc.pwritev(scratch.fileno(), address + 16 * first, end - first, 0) != len(part):
-                raise OSError(errno.EIO, os.strerror(errno.EIO))
-            os.preadv(scratch.fileno(), [part.data], 0)
-            first = end
-    return out
-
-
-def _scratch_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("onthefly"), "r+b", buffering=0)
-    return tempfile.TemporaryFile(buffering=0)
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:

@@ -2,13 +2,19 @@
 
 import logging
 import os
+import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
 from onthefly.files import expand, replacing
 from onthefly.runtime.pool import Pool
+from onthefly.runtime.process import EarlyStart
+from onthefly.stream.bucket import Order
 from onthefly.stream.counting import Counts, TokenCounter, count_tokens, lines_to_count
 from onthefly.stream.plan import Plan
 from onthefly.stream.subword_sample import learn_model, model_to_learn
@@ -18,12 +24,20 @@ from onthefly.transforms.assets import Assets
 
 log = logging.getLogger(__name__)
 MOST_PROCESSES = 8
+TRIAL_LINES = 64
 LINES_PER_PROCESS = 400_000  # fewer are counted in less time than a process takes to start
 
 
 def build_vocab(config: Config) -> None:
     """Nothing is written until everything has been learned and counted."""
-    plan = Plan.without_vocabulary(config)
+    with closing(EarlyStart()) as early:
+        if (config.num_threads or 1) > 1:
+            early.start(config.producer_timeout)
+        _build(Plan.without_vocabulary(config), early)
+
+
+def _build(plan: Plan, early: EarlyStart) -> None:
+    config = plan.config
     if dictated(plan):
         log.info("The tokenizer brings its own vocabulary, so there is nothing to build.")
         return
@@ -35,7 +49,7 @@ def build_vocab(config: Config) -> None:
     if existing and not config.overwrite:
         raise ConfigError(f"build_vocab would replace {' and '.join(existing)}. Pass -overwrite to allow that.")
     models = dict.fromkeys(model_paths, learn_model(plan, kind)) if kind else {}
-    tokens = _count(Plan(config, plan.corpora, Assets(models))).tokens
+    tokens = _count(Plan(config, plan.corpora, Assets(models)), early).tokens
     for path, content in models.items():
         with replacing(path) as file:
             file.write(content)
@@ -48,16 +62,43 @@ def build_vocab(config: Config) -> None:
         log.info("Wrote %s tokens to %s.", f"{len(counts):,}", path)
 
 
-def _count(plan: Plan) -> Counts:
+def _count(plan: Plan, early: EarlyStart) -> Counts:
     counter = TokenCounter(plan)
     lines = sum(lines_to_count(counter.pipeline).values())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     processes = plan.config.num_threads or min(cores, MOST_PROCESSES, lines // LINES_PER_PROCESS)
-    with Pool(plan, TokenCounter, processes) as pool:
-        counts = count_tokens(counter, pool.map if processes > 1 else None)
+    pool = Pool(plan, TokenCounter, processes - 1, early)
+    counts = count_tokens(counter, partial(_count_together, counter, pool) if processes > 1 else None)
     for name, corpus in counts.tally.nested().items():
         dropped = corpus.get("dropped", {})
         reasons = "".join(f"; {amount:,} dropped ({reason})" for reason, amount in dropped.items())
         level = logging.WARNING if 2 * sum(dropped.values()) > corpus["lines"] else logging.INFO
         log.log(level, 'corpus "%s": %s lines%s.', name, f"{corpus['lines']:,}", reasons)
     return counts
+
+
+def _count_together(
+    counter: TokenCounter, pool: Pool[Counts], orders: list[Order], add: Callable[[Counts], None]
+) -> None:
+    """This process has already started, so it counts too. A thread serves the producers meanwhile."""
+    name, (start, stop) = next(iter(orders[0].spans.items()))
+    counter(Order(0, 0, {name: (start, min(stop, start + TRIAL_LINES))}))  # so that kernels are compiled once
+    left, adding = iter(orders), threading.Lock()
+
+    def serve() -> None:
+        with pool:
+            for counts in pool.map(left):
+                with adding:
+                    add(counts)
+
+    with ThreadPoolExecutor(1) as thread:
+        theirs = thread.submit(serve)
+        try:
+            for counts in map(counter, left):
+                with adding:
+                    add(counts)
+                if theirs.done():
+                    theirs.result()  # their error need not wait for the end
+            theirs.result()
+        finally:
+            pool.cancelled.set()

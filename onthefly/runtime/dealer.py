@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.pool import Cancelled, MakeWorker, Pool
+from onthefly.runtime.process import EarlyStart
 from onthefly.stream.bucket import Bucket
 from onthefly.stream.course import Course
 from onthefly.stream.feed import share
@@ -17,9 +18,16 @@ from onthefly.transforms.trail import Trail
 class Dealer:
     """Serves the ranks of one machine. It reads ahead while every queue is short of `queue_size` batches."""
 
-    def __init__(self, course: Course, state: State, ranks: Sequence[int], make_builder: MakeWorker[Bucket]) -> None:
+    def __init__(
+        self,
+        course: Course,
+        state: State,
+        ranks: Sequence[int],
+        make_builder: MakeWorker[Bucket],
+        early: EarlyStart | None = None,
+    ) -> None:
         self._course, self._state, self._make_builder = course, state, make_builder
-        self._pool = Pool(course.plan, make_builder, course.plan.config.num_workers)
+        self._pool = Pool(course.plan, make_builder, course.plan.config.num_workers, early)
         self._queues: dict[int, deque[Stretch]] = {rank: deque() for rank in ranks}
         self._changed = threading.Condition()
         self._ended = False

@@ -1,14 +1,7 @@
 """Supervised producers: orders in, results out in the same order, whatever happens to the processes."""
 
 import logging
-import mmap
-import os
 import select
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from collections import deque
@@ -18,8 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from onthefly.errors import OnTheFlyError
-from onthefly.runtime.channel import Channel
-from onthefly.runtime.lifeline import STOP_SIGNALS
+from onthefly.runtime.process import EarlyStart, Process
 from onthefly.stream.bucket import Order
 from onthefly.stream.draw import draw
 from onthefly.stream.plan import Plan
@@ -31,20 +23,6 @@ MakeWorker = Callable[[Plan, trail.Trail], Callable[[Order], Result]]
 ATTEMPTS = 3
 TICK_MILLISECONDS = 100
 START_SECONDS = 600  # allowed for starting and compiling, on top of `producer_timeout`
-# Not multiprocessing, which would import the user's script and with it torch.
-PROGRAM = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[4:]; "
-    "from onthefly.runtime.producer import main; main(*map(int, sys.argv[1:4]))"
-)
-ENVIRONMENT = {
-    "CUDA_VISIBLE_DEVICES": "",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-    # glibc then reuses the memory of a chunk's arrays, and returns that of larger ones.
-    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
-}
 
 
 class Cancelled(Exception):
@@ -61,47 +39,18 @@ class _Job:
     excused: float = 0  # while it started or compiled
 
 
+@dataclass
 class _Producer:
-    def __init__(self, patience: float) -> None:
-        ours, theirs = socket.socketpair()
-        self.channel = Channel(ours, max(1, patience))
-        self.job: _Job | None = None
-        self.has_plan = False
-        with theirs, _shared_file() as file:
-            file.truncate(trail.SIZE)
-            self.trail = trail.Trail(mmap.mmap(file.fileno(), trail.SIZE))
-            self.trail.excused = True
-            numbers = [os.getpid(), theirs.fileno(), file.fileno()]
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the producer can ignore them
-            try:
-                self.process = subprocess.Popen(
-                    [sys.executable, "-c", PROGRAM, *map(str, numbers), *map(os.path.abspath, sys.path)],
-                    pass_fds=numbers[1:],
-                    stdin=subprocess.DEVNULL,
-                    stdout=2,  # what a transform prints must not end up among a command's output
-                    env=os.environ | ENVIRONMENT,
-                )
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.channel.close()
-        with suppress(subprocess.TimeoutExpired):  # one that hangs in a file system dies only when that answers
-            self.process.wait(5)
-
-
-def _shared_file() -> Any:
-    if hasattr(os, "memfd_create"):
-        return open(os.memfd_create("onthefly-trail"), "r+b")
-    return tempfile.TemporaryFile()
+    process: Process
+    job: _Job | None = None
+    has_plan: bool = False
 
 
 class Pool(Generic[Result]):
     """Use it from one thread, which must outlive it: on Linux the producers die with that thread."""
 
-    def __init__(self, plan: Plan, make_worker: MakeWorker[Result], size: int) -> None:
-        self._plan, self._size, self._timeout = plan, size, plan.config.producer_timeout
+    def __init__(self, plan: Plan, make_worker: MakeWorker[Result], size: int, early: EarlyStart | None = None) -> None:
+        self._plan, self._size, self._timeout, self._early = plan, size, plan.config.producer_timeout, early
         self._greeting = (plan, make_worker, plan.code)
         self._producers: list[_Producer] = []
         self._warm = False  # until then one producer works alone, so that kernels are compiled once
@@ -112,7 +61,7 @@ class Pool(Generic[Result]):
 
     def __exit__(self, *exception: object) -> None:
         while self._producers:
-            self._producers.pop().stop()
+            self._producers.pop().process.stop()
 
     def map(self, orders: Iterator[Order]) -> Iterator[Result]:
         """The result of each order. What was still being built for an earlier call is thrown away."""
@@ -142,21 +91,18 @@ class Pool(Generic[Result]):
             self._assign(idle or self._spawn(), jobs[-1])
 
     def _spawn(self) -> _Producer:
-        try:
-            self._producers.append(_Producer(self._timeout))
-        except OSError as error:
-            raise OnTheFlyError(f"cannot start a producer: {error.strerror}. Lower num_workers.") from error
+        self._producers.append(_Producer((self._early and self._early.take()) or Process(self._timeout)))
         return self._producers[-1]
 
     def _assign(self, producer: _Producer, job: _Job) -> None:
         producer.job, job.waited, job.excused = job, 0, 0
         if producer.has_plan:
             with suppress(OSError):  # `_wait` finds out that it is dead
-                producer.channel.send(job.order)
+                producer.process.channel.send(job.order)
 
     def _wait(self) -> None:
         """Take in what has arrived. Only the time spent here counts towards the timeout, so a full queue does not."""
-        busy = {producer.channel.socket.fileno(): producer for producer in self._producers if producer.job}
+        busy = {producer.process.channel.socket.fileno(): producer for producer in self._producers if producer.job}
         poll = select.poll()
         for descriptor in busy:
             poll.register(descriptor, select.POLLIN)
@@ -171,42 +117,34 @@ class Pool(Generic[Result]):
             if descriptor in ready:
                 self._receive(producer, job)
                 continue
-            job.excused += elapsed * producer.trail.excused
-            job.waited += elapsed * (not producer.trail.excused)
+            job.excused += elapsed * producer.process.trail.excused
+            job.waited += elapsed * (not producer.process.trail.excused)
             if job.waited > self._timeout or job.excused > self._timeout + START_SECONDS:
                 self._replace(producer, job, f"took more than {self._timeout:g} seconds (producer_timeout)")
 
     def _receive(self, producer: _Producer, job: _Job) -> None:
         try:
-            message = producer.channel.receive()
+            message = producer.process.channel.receive()
             if producer.has_plan:
                 job.result, job.done, producer.job, self._warm = message, True, None, True
             else:  # it has started, and will read a large plan without keeping us waiting
-                producer.channel.send(self._greeting)
-                producer.channel.send(job.order)
+                producer.process.channel.send(self._greeting)
+                producer.process.channel.send(job.order)
                 producer.has_plan = True
         except (OSError, EOFError):
-            self._replace(producer, job, _fate(producer.process))
+            self._replace(producer, job, producer.process.fate())
 
     def _replace(self, producer: _Producer, job: _Job, fate: str) -> None:
-        producer.stop()
+        producer.process.stop()
         self._producers.remove(producer)
         job.failures += 1
         if job.failures >= ATTEMPTS:
             raise OnTheFlyError(
                 f"{ATTEMPTS} producers in a row failed on the same bucket; the last {fate}, on "
-                f"{_whereabouts(self._plan, job.order, producer.trail)}. Check the memory and that transform."
+                f"{_whereabouts(self._plan, job.order, producer.process.trail)}. Check the memory and that transform."
             )
         log.warning("A producer %s. Another takes its place, and the stream is unchanged.", fate)
         self._assign(self._spawn(), job)
-
-
-def _fate(process: subprocess.Popen[bytes]) -> str:
-    try:
-        status = process.wait(1)
-    except subprocess.TimeoutExpired:
-        return "stopped answering"
-    return f"was killed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
 
 
 def _whereabouts(plan: Plan, order: Order, left: trail.Trail) -> str:

@@ -44,7 +44,6 @@ class Codec:
         self._symbols = Symbols([*vocabs.src.reserved, *vocabs.tgt.reserved])
         context = Context("translate", self._symbols, assets, UNSEGMENTED, vocabs, has_target=False)
         self._chain = Chain(name, _trusted_steps(config, name, trusted), context)
-        self._symbols.keep()
         self._encoders = Pair(*(vocabulary.encoder(self._symbols) for vocabulary in vocabs))
         self.target_prefix = self._target_prefix() if config.has_target else []
 

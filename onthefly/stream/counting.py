@@ -1,7 +1,7 @@
 """Counting tokens for a vocabulary."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,10 @@ LINES_PER_ORDER = 1 << 17
 class Counts:
     tokens: Pair[Counter[str]]
     tally: Tally
+
+
+Parallel = Callable[[list[Order], Callable[[Counts], None]], None]
+"""Counts the orders, and passes the results to a function: in any order, but one at a time."""
 
 
 class TokenCounter:
@@ -60,8 +64,8 @@ def _add(total: Array, more: Array) -> Array:
     return total
 
 
-def count_tokens(counter: TokenCounter, run: Callable[[Iterator[Order]], Iterable[Counts]] | None = None) -> Counts:
-    """The counts of all training corpora, with the tokens that sampling could add. `run` may count in parallel."""
+def count_tokens(counter: TokenCounter, parallel: Parallel | None = None) -> Counts:
+    """The counts of all training corpora, with the tokens that sampling could add."""
     pipeline, config = counter.pipeline, counter.pipeline.plan.config
     orders = [
         Order(0, 0, {name: (start, min(lines, start + LINES_PER_ORDER))})
@@ -70,13 +74,18 @@ def count_tokens(counter: TokenCounter, run: Callable[[Iterator[Order]], Iterabl
     ]
     total = Counts(Pair(Counter(), Counter()), Tally())
     with progress("Counting", sum(lines_to_count(pipeline).values()), "lines", delay=0) as advance:
-        for counts in run(iter(orders)) if run else map(counter, orders):
+
+        def add(counts: Counts) -> None:
             total.tally.merge(counts.tally)
             for side in SIDES:
-                (total.tokens.src if config.has_one_vocabulary else total.tokens.of(side)).update(
-                    counts.tokens.of(side)
-                )
+                total.tokens.of("src" if config.has_one_vocabulary else side).update(counts.tokens.of(side))
             advance(sum(amount for path, amount in counts.tally.counts.items() if path[1] == "lines"))
+
+        if parallel:
+            parallel(orders, add)
+        else:
+            for order in orders:
+                add(counter(order))
     if not total.tokens.src:
         dropped = {name: counts.get("dropped", {}) for name, counts in total.tally.nested().items()}
         raise DataError(f"there is nothing to count: every line was dropped ({dropped}). Check the filters.")

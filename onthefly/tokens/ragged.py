@@ -1,6 +1,6 @@
 """Rows of unequal length in two flat arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from onthefly.tokens.kernel import Array, kernel
+
+_FEW = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +35,10 @@ class Ragged:
     @staticmethod
     def from_strings(strings: Iterable[str]) -> "Ragged":
         """One row of UTF-8 bytes for each string."""
-        rows = [string.encode() for string in strings]
-        return Ragged.from_lengths(np.frombuffer(bytearray().join(rows), np.uint8), _lengths_of(rows))
+        rows = list(strings)
+        text = np.frombuffer(bytearray("".join(rows), "utf-8"), np.uint8)
+        offsets = offsets_of(_lengths_of(rows))  # in characters
+        return Ragged(text, offsets if offsets[-1] == len(text) else character_edges(text)[offsets])
 
     @staticmethod
     def empty(rows: int) -> "Ragged":
@@ -82,6 +86,8 @@ class Ragged:
     def strings(self) -> list[str]:
         """Rows of UTF-8 bytes as strings."""
         text = self.values.tobytes()
+        if len(self) > _FEW and b"\n" not in text:  # one call decodes them all in a third of the time
+            return self.framed((), [ord("\n")]).values.tobytes().decode().split("\n")[:-1]
         return [text[start:end].decode() for start, end in pairwise(self.offsets.tolist())]
 
     def slices(self, starts: Array, lengths: Array) -> "Ragged":
@@ -147,7 +153,12 @@ def offsets_of(lengths: Array) -> Array:
     return offsets
 
 
-def _lengths_of(rows: Sequence[Sequence[int]]) -> Array:
+def character_edges(text: Array) -> Array:
+    """Where each character of UTF-8 bytes starts, and then where the last ends."""
+    return np.append(np.flatnonzero(text & 0xC0 != 0x80), len(text))
+
+
+def _lengths_of(rows: Sequence[Sized]) -> Array:
     return np.fromiter(map(len, rows), np.int64, len(rows))
 
 

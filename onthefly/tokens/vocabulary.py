@@ -1,16 +1,18 @@
 """The table of tokens that a model knows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count, islice
 from typing import Any
+
+import numpy as np
 
 from onthefly.errors import DataError
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.reserved import BOS, EOS, PAD, UNK
 from onthefly.tokens.scheme import Scheme
-from onthefly.tokens.symbols import SymbolMap, Symbols
+from onthefly.tokens.symbols import Symbols
 
 FILLER = "averyunlikelytoken"
 VERSION = 1
@@ -61,13 +63,16 @@ class Vocabulary:
     @cached_property
     def ids(self) -> dict[str, int]:
         """The id of each token."""
-        return {token: number for number, token in enumerate(self.tokens)}
+        return dict(zip(self.tokens, count()))
 
     @cached_property
     def text_ids(self) -> dict[str, int]:
         """The id of each token that text can spell: not those that pad and delimit."""
-        controls = (self.pad, self.bos, self.eos)
-        return {token: number for token, number in self.ids.items() if number not in controls}
+        ids = self.ids.copy()
+        for number in (self.pad, self.bos, self.eos):
+            if ids.get(self.tokens[number]) == number:
+                del ids[self.tokens[number]]
+        return ids
 
     def ordinary(self) -> list[str]:
         """The tokens that noise may draw: neither reserved ones nor fillers."""
@@ -82,19 +87,15 @@ class Vocabulary:
             self, tokens=self.tokens + new, counts=self.counts + [0] * len(new), reserved=self.reserved + reserved
         )
 
-    def encoder(self, symbols: Symbols) -> SymbolMap:
-        """The function from symbols to ids."""
+    def encoder(self, symbols: Symbols) -> Callable[[Array], Array]:
+        """The function from symbols to ids. It makes all tokens permanent symbols, so any later one is unknown."""
+        known = symbols.intern(self.text_ids)
+        symbols.keep()
+        ids = np.full(len(symbols) + 1, self.unk, np.int32)
+        ids[known] = np.fromiter(self.text_ids.values(), np.int32)
         specials = {UNK: self.unk, PAD: self.pad, BOS: self.bos, EOS: self.eos}
-
-        def look_up(new: Array) -> list[int]:
-            return [
-                specials.get(token, self.ids.get(token, self.unk))
-                if symbol < symbols.reserved_count
-                else self.text_ids.get(token, self.unk)
-                for symbol, token in zip(new.tolist(), symbols.strings(new), strict=True)
-            ]
-
-        return SymbolMap(symbols, look_up)
+        ids[: symbols.reserved_count] = [specials.get(t, self.ids.get(t, self.unk)) for t in symbols.reserved]
+        return partial(ids.take, mode="clip")
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as a checkpoint stores them."""

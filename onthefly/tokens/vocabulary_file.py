@@ -32,14 +32,15 @@ def read_vocabulary(path: str) -> Listed:
         raise DataError(f"the vocabulary {path} is empty. Run `onthefly build_vocab -overwrite` to make it again.")
     layout = _layout_of(lines)
     pattern = LAYOUTS[layout]
+    has_counts = "count" in pattern.groupindex
     counts: dict[str, int] = {}
     for number, line in _entries(lines, layout):
         match = pattern.fullmatch(line)
         if match is None:
             raise DataError(f"{path}, line {number:,}: expected `{layout}`, not {line!r:.80}. Correct or remove it.")
         if token := match["token"]:
-            counts[token] = counts.get(token, 0) + (_count(match["count"]) if "count" in pattern.groupindex else 0)
-    return Listed(counts, "count" in pattern.groupindex)
+            counts[token] = counts.get(token, 0) + (_count(match["count"]) if has_counts else 0)
+    return Listed(counts, has_counts)
 
 
 def ranked(counts: Mapping[str, int]) -> dict[str, int]:

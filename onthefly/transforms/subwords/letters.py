@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.ragged import Ragged, character_edges
 from onthefly.tokens.symbols import Symbols
 
 
 def letters_of(symbols: Symbols, text: Ragged) -> Ragged:
     """The letters of each row of UTF-8 bytes."""
-    edges = np.append(np.flatnonzero(text.values & 0xC0 != 0x80), len(text.values))
+    edges = character_edges(text.values)
     return Ragged(symbols.intern_spans(text.values, edges[:-1], edges[1:]), np.searchsorted(edges, text.offsets))
 
 

@@ -1,6 +1,7 @@
 """Splitting the pieces that a vocabulary lacks."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import reduce
 from typing import Any
 
 from onthefly.errors import DataError
@@ -20,19 +21,14 @@ Split = Callable[[str, Allowed], list[str]]
 class Restriction:
     """Replaces pieces by what `split` makes of them, given the pieces that are in all of `lists`."""
 
-    def __init__(self, context: Context, split: Split, lists: list[Container[str]]) -> None:
-        self._symbols, self._split, self._lists = context.symbols, split, lists
+    def __init__(self, context: Context, split: Split, lists: list[Collection[str]]) -> None:
+        self._symbols, self._split = context.symbols, split
+        self._allowed: Allowed = reduce(_in_both, lists).__contains__ if lists else lambda piece: True
         self._changes = Marks(context.symbols, lambda piece: split(piece, self._allowed) != [piece])
         self._splits = Splits(context, self._split_all)
 
     def __call__(self, side: Ragged) -> Ragged:
         return self._splits(side) if len(self._changes.places(side.values)) else side
-
-    def _allowed(self, piece: str) -> bool:
-        for pieces in self._lists:  # noqa: SIM110, a generator would take three times as long
-            if piece not in pieces:
-                return False
-        return True
 
     def _split_all(self, pieces: Array) -> Ragged:
         return interned(self._symbols, [self._split(piece, self._allowed) for piece in self._symbols.strings(pieces)])
@@ -40,7 +36,7 @@ class Restriction:
 
 def restriction(context: Context, side: SideName, split: Split, options: Any) -> Restriction:
     """What keeps a side within its vocabulary, and within its `subword_vocab` if `options` name one."""
-    lists: list[Container[str]] = [context.vocabs.of(side).text_ids] if context.vocabs else []
+    lists: list[Collection[str]] = [context.vocabs.of(side).text_ids] if context.vocabs else []
     path, threshold = getattr(options, f"{side}_subword_vocab", ""), getattr(options, f"{side}_vocab_threshold", 0)
     if path and threshold:
         lists.append(context.shared((_frequent, path, threshold), lambda: _frequent(context, path, threshold)))
@@ -63,6 +59,10 @@ def best_split(piece: str, scores: Mapping[str, float], allowed: Allowed) -> lis
                 ways.append((gaps, score + scores[part], [*parts, part]))
         best.append(max(ways))
     return best[-1][2]
+
+
+def _in_both(pieces: Collection[str], others: Collection[str]) -> Collection[str]:
+    return set(pieces).intersection(others)
 
 
 def _frequent(context: Context, path: str, threshold: int) -> set[str]:
