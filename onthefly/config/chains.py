@@ -101,7 +101,7 @@ def _report(
             problems.add(path, f'corpus "{corpus}" needs {key}. Set it inline, on the corpus or at the top level.')
         elif key not in given:
             problems.add(path, f"{message}.")
-        else:
+        elif not (problems.stages_unknown and isinstance(detail["input"], list)):
             hint = " A list needs one value for each stage of schedule; put quotes around text in brackets."
             hint = hint if isinstance(detail["input"], list) else ""
             problems.add(given[key][1], f"{message[0].lower()}{message[1:]}, not {detail['input']!r:.80}.{hint}")

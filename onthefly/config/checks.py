@@ -1,7 +1,7 @@
 """Checks that span several parts of a config."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from onthefly.config.chains import listed, steps_of
 from onthefly.config.problems import KeyPath, Problems, suggest
@@ -18,6 +18,8 @@ def check_mix(config: Config, problems: Problems) -> None:
     training = config.names("train")
     if not training:
         problems.add(("data",), "there is no training corpus. Add one, as in `news: {path_src: a.en, path_tgt: a.de}`.")
+        return
+    if problems.stages_unknown:
         return
     uneven = [name for name, entry in config.data.items() if len(entry.weight) not in (1, config.stages)]
     for name in uneven:
@@ -60,14 +62,16 @@ def _check_fields(steps: list[Step], entry: CorpusConfig) -> None:
             )
 
 
-def unknown_keys(config: Config) -> dict[KeyPath, str]:
-    """Keys that are neither fields nor options, each with advice. Warns of options whose transform is not in use."""
+def unknown_keys(config: Config, in_use: Mapping[str | None, set[str]]) -> dict[KeyPath, str]:
+    """Keys that are neither fields nor options, each with advice. Warns of options whose transform is not in use.
+
+    `in_use` has the options of each corpus's transforms.
+    """
     owners: dict[str, list[str]] = {}
     for transform, kind in registry.built_in().items():
         for key in kind.Options.model_fields:
             owners.setdefault(key, []).append(transform)
-    in_use = {name: options_of(step for step, _, _ in listed(config, name)) for name in config.data}
-    levels = [((), config, set().union(*in_use.values()))] + [
+    levels = [((), config, set().union(*(in_use[name] for name in config.data)))] + [
         (("data", name), entry, in_use[name]) for name, entry in config.data.items()
     ]
     unknown: dict[KeyPath, str] = {}

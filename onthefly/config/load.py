@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from onthefly.config import opennmt
 from onthefly.config.checks import check_chains, check_mix, options_of, unknown_keys
-from onthefly.config.problems import Problems
+from onthefly.config.problems import KeyPath, Problems
 from onthefly.config.schema import Config
-from onthefly.config.stream import CorpusConfig, TransformList
+from onthefly.config.stream import CorpusConfig, TransformList, transform_names
 from onthefly.config.yaml_file import Document, read_config
 from onthefly.errors import ConfigError
 from onthefly.options import Options
@@ -37,11 +37,12 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
     problems = Problems({path: place for path, place in document.places.items() if path[0] not in overrides})
     values = _plain(opennmt.renamed(document.values, problems.places) | overrides)
     allow_unknown = _is_true(values.pop("allow_unknown_keys", False))
-    config = _validate(opennmt.adapt(values, options_of(_transform_names(values)), problems), problems)
+    in_use = {name: options_of(names) for name, names in transform_names(values).items()}
+    config = _validate(opennmt.adapt(values, set().union(*in_use.values()), problems), problems)
     if config is not None:
         check_mix(config, problems)
         check_chains(config, problems)
-        config = _without_unknown_keys(config, problems, allow_unknown)
+        config = _without_unknown_keys(config, unknown_keys(config, in_use), problems, allow_unknown)
     problems.raise_any()
     assert config is not None
     return config
@@ -79,16 +80,6 @@ def _plain_entry(entry: Any) -> Any:
     return _plain(entry)
 
 
-def _transform_names(values: dict[str, Any]) -> Iterator[str]:
-    """Those that are listed anywhere in a config that is not yet validated."""
-    corpora = values["data"].values() if isinstance(values.get("data"), dict) else []
-    adapter: TypeAdapter[list[Any]] = TypeAdapter(TransformList)
-    for level in (values, *(corpus for corpus in corpora if isinstance(corpus, dict))):
-        with suppress(ValidationError):
-            for entry in adapter.validate_python(level.get("transforms", [])):
-                yield from entry if isinstance(entry, dict) else [entry]
-
-
 def _validate(values: dict[str, Any], problems: Problems) -> Config | None:
     """The config. If some keys are invalid, a stand-in without them, so that the other checks can run as well."""
     try:
@@ -97,19 +88,40 @@ def _validate(values: dict[str, Any], problems: Problems) -> Config | None:
         problems.add_invalid(error)
         places = [detail["loc"] for detail in error.errors() if detail["loc"]]
     _check_each_group(values, problems)
-    bad = {place[0] for place in places} - {"data"}
-    if bad & {"transforms", "schedule"} or ("data",) in places:
+    if ("data",) in places:
         return None
+    bad = {place[0] for place in places}
+    problems.stages_unknown = "schedule" in bad
     data = dict(values["data"])
     for _, name, *inside in (place for place in places if place[0] == "data"):
-        entry = data[name] if isinstance(data[name], dict) else {}
-        fields = CorpusConfig.model_fields.keys() - ({"transforms", "split"} - set(inside))
-        data[name] = {key: value for key, value in entry.items() if key not in fields} | {"src": []}
+        data[name] = _corpus_stand_in(data[name], tuple(inside[:1]))
+    mended = {"data": data, "transforms": _valid_entries(values.get("transforms", []))}
     # If keys still contradict each other, do without all that the other checks do not need.
-    for left_out in (bad, bad | Config.model_fields.keys() - {"transforms", "schedule", "share_vocab"}):
+    for left_out in (bad, bad | Config.model_fields.keys() - {"schedule", "share_vocab"}):
         with suppress(ValidationError):
-            return Config.model_validate({key: values[key] for key in values if key not in left_out} | {"data": data})
+            return Config.model_validate({key: values[key] for key in values if key not in left_out} | mended)
     return None
+
+
+def _corpus_stand_in(entry: Any, bad: KeyPath) -> dict[str, Any]:
+    """With what the checks of its chain look at, and a path of a format that has `fields`."""
+    if not isinstance(entry, dict):
+        return {"path_tsv": "-"}
+    left_out = CorpusConfig.model_fields.keys() - ({"split", "fields"} - set(bad))
+    own = {"transforms": _valid_entries(entry["transforms"])} if "transforms" in entry else {}
+    return {key: value for key, value in entry.items() if key not in left_out} | own | {"path_tsv": "-"}
+
+
+def _valid_entries(transforms: Any) -> list[Any]:
+    """An invalid one gives way to one that lists nothing, so that the others keep their places."""
+    adapter: TypeAdapter[list[Any]] = TypeAdapter(TransformList)
+    entries = []
+    for entry in transforms if isinstance(transforms, list) else [transforms]:
+        try:
+            entries += adapter.validate_python([entry])
+        except ValidationError:
+            entries.append({})
+    return entries
 
 
 def _check_each_group(values: dict[str, Any], problems: Problems) -> None:
@@ -122,8 +134,7 @@ def _check_each_group(values: dict[str, Any], problems: Problems) -> None:
                 problems.add_invalid(error)
 
 
-def _without_unknown_keys(config: Config, problems: Problems, allowed: bool) -> Config:
-    unknown = unknown_keys(config)
+def _without_unknown_keys(config: Config, unknown: dict[KeyPath, str], problems: Problems, allowed: bool) -> Config:
     if not unknown:
         return config
     if not allowed:

@@ -1,10 +1,11 @@
 """The keys of OpenNMT-py's `translate` that `onthefly translate` does not have."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from onthefly.config.opennmt import is_opennmt_key
+from onthefly.config.stream import transform_names
 
 log = logging.getLogger(__name__)
 OFF = ("none", "false", "0", "0.0", "-0.0", "", "[]")
@@ -40,7 +41,7 @@ LACKING = {
 
 def adapted(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     """The values without the keys that have no effect. The user's own transforms that they list are trusted."""
-    own = [name for name in _transform_names(values) if ":" in name]
+    own = [name for names in transform_names(values).values() for name in names if ":" in name]
     values = {key: value for key, value in values.items() if (key, value) != ("precision", "")}
     if own:  # OpenNMT-py's stopping rule has a name that is far more likely to be their option
         values.pop("ratio", None)
@@ -79,13 +80,6 @@ def _transform_keys() -> set[str]:
     from onthefly.transforms.registry import built_in
 
     return {"transforms", "src_subword_type"}.union(*(kind.Options.model_fields for kind in built_in().values()))
-
-
-def _transform_names(values: Mapping[str, Any]) -> Iterator[str]:
-    corpora = values["data"].values() if isinstance(values.get("data"), dict) else []
-    for level in (values, *(corpus for corpus in corpora if isinstance(corpus, dict))):
-        for entry in _as_list(level.get("transforms") or []):
-            yield from map(str, entry if isinstance(entry, dict) else [entry])
 
 
 def _as_list(value: Any) -> list[Any]:

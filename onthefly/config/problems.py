@@ -16,6 +16,7 @@ MOST_SHOWN = 50
 class Problems:
     places: dict[KeyPath, str] = field(default_factory=dict)  # such as ("data", "news"): "data.yaml, line 3"
     found: dict[str, None] = field(default_factory=dict)  # an ordered set
+    stages_unknown: bool = False  # if `schedule` is invalid, no list can be said to have the wrong length
 
     def add(self, path: KeyPath, message: str) -> None:
         place = next((self.places[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.places), None)
@@ -23,10 +24,10 @@ class Problems:
         self.found[": ".join(part for part in (place, key, message) if part)] = None
 
     def add_invalid(self, error: ValidationError, known: Iterable[str] = ()) -> None:
-        """Add pydantic's findings. It reports each member of a union, of which the first will do."""
-        seen = set()
-        for detail in error.errors():
-            path = tuple(part for part in detail["loc"] if not _is_type_name(part))
+        """Add pydantic's findings. It reports each member of a union, of which the first that got furthest will do."""
+        details = [(tuple(part for part in each["loc"] if not _is_type_name(part)), each) for each in error.errors()]
+        seen = {path[:length] for path, _ in details for length in range(len(path))}
+        for path, detail in details:
             message = detail["msg"].removeprefix("Value error, ").rstrip(".")
             if detail["type"] == "missing":
                 message = "this key is required"

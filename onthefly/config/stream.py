@@ -1,6 +1,8 @@
 """The keys that shape the stream of batches."""
 
 from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -25,6 +28,25 @@ def _named(entry: Any) -> Any:
 
 
 TransformList = Many[Annotated[str | dict[str, dict[str, Any] | None], BeforeValidator(_named)]]
+
+
+def transform_names(values: Mapping[str, Any]) -> dict[str | None, list[str]]:
+    """What a config that may be invalid seems to list: at the top level, under None, and for each corpus."""
+    top = [*_names_in(values.get("transforms"))]
+    corpora = values["data"] if isinstance(values.get("data"), dict) else {}
+    return {None: top} | {
+        name: [*_names_in(entry["transforms"])] if isinstance(entry, dict) and "transforms" in entry else top
+        for name, entry in corpora.items()
+    }
+
+
+def _names_in(listed: Any) -> Iterator[str]:
+    if isinstance(listed, list | dict):
+        for entry in listed:
+            yield from _names_in(entry)
+    elif listed:
+        with suppress(ValueError):  # a function without a name, which validation reports
+            yield str(_named(listed))
 
 
 class CorpusConfig(CorpusFiles, extra="allow"):
@@ -76,12 +98,13 @@ class MixOptions(Options):
     skip_empty_level: Literal["silent", "warning", "error"] = "warning"
     """What to do about an example with an empty side, besides dropping and counting it."""
 
-    @model_validator(mode="after")
-    def _check_schedule(self) -> Self:
-        updates = [entry for entry in self.schedule if isinstance(entry, int)]
+    @field_validator("schedule")
+    @classmethod
+    def _check_schedule(cls, schedule: list[int | UntilEpochs]) -> list[int | UntilEpochs]:
+        updates = [entry for entry in schedule if isinstance(entry, int)]
         if any(earlier >= later for earlier, later in pairwise(updates)):
-            raise ValueError(f"schedule must ascend, but it has {updates}. Its numbers count updates from the start")
-        return self
+            raise ValueError(f"it must ascend, but it has {updates}. Its numbers count updates from the start")
+        return schedule
 
     @property
     def stages(self) -> int:

@@ -1,6 +1,8 @@
 """Config files as people write them."""
 
 import random
+import re
+import textwrap
 
 import pytest
 from streams import TOY
@@ -96,7 +98,7 @@ def test_a_bad_corpus_does_not_hide_other_problems(load):
         ("data:\n  a: {path_src: a, batch_size: 2}\n", "belongs at the top level"),
         ("data:\n  a: {path_src: a, weight: 0}\n", "every corpus has weight 0"),
         ("data:\n  a: {path_src: a, weight: [1, 2]}\n", "2 weights, but schedule makes 1"),
-        (DATA + "schedule: [5, 5]\n", "line 3: schedule must ascend"),
+        (DATA + "schedule: [5, 5]\n", "line 3: schedule: it must ascend"),
         (DATA + "schedule: [{corpus: b, epochs: 1}]\n", "would never end"),
         (DATA + "accum_count: [1, 2]\n", "line 3: accum_steps must"),
         (DATA + "batch_type: tokens\npack: 512\n", "line 4: pack: a row of 512 tokens does not fit"),
@@ -131,6 +133,43 @@ def test_keys_that_contradict_each_other_are_all_reported_with_their_lines(load)
     heading, *problems = str(caught.value).splitlines()
     assert heading == "the config has 6 problems:"
     assert sorted(problem.split(":")[0].strip() for problem in problems) == [f"c.yaml, line {n}" for n in range(3, 9)]
+
+
+def lines_with_problems(load, text):
+    with pytest.raises(ConfigError) as caught:
+        load(text)
+    return sorted(map(int, re.findall(r"c\.yaml, line (\d+)", str(caught.value))))
+
+
+@pytest.mark.parametrize("schedule", ["[5, 5]", "[5 9]", "5, 9", "[5, -9]", "[5, {corpus: a}]", "[5, [9]]"])
+def test_a_bad_schedule_hides_no_problem_and_causes_none(load, schedule):
+    text = "data:\n  a: {path_src: a, weight: [0, 1, 2]}\n  b: {path_src: b, weight: [1, 0, 0]}\n"
+    text += f"tokendrop_temperature: [1, 2, 3]\nschedule: {schedule}\n"
+    assert lines_with_problems(load, text + "transforms: [tokendrop]\n") == [5]
+    more = "transforms:\n- tokendrop\n- bep\n- drop\ndrop_temperature: hot\nsede: 1\n"
+    assert lines_with_problems(load, text + more) == [5, 8, 10, 11]
+
+
+@pytest.mark.parametrize("entry", ["{my.py:tag: 2}", "[my.py:tag]", "{my.py:tag: [level]}"])
+@pytest.mark.parametrize("indent", ["", "    "], ids=["top", "corpus"])
+def test_a_bad_entry_of_transforms_hides_no_problem_and_causes_none(load, tmp_path, entry, indent):
+    (tmp_path / "my.py").write_text("def tag(example, rng, level=1):\n    return example\n")
+    head = "data:\n  a:\n    path_src: a\n"
+    own = f"level: 2\ntransforms:\n- {entry}\n"
+    assert lines_with_problems(load, head + textwrap.indent(own, indent)) == [6]
+    assert lines_with_problems(load, head + textwrap.indent(own + "- bep\nsede: 1\n", indent)) == [6, 7, 8]
+
+
+def test_a_bad_corpus_keeps_its_own_transforms_and_its_fields(load, caplog):
+    text = "data:\n  a: {path_src: a, transforms: {prefix: x}, src_prefix: y}\n"
+    text += "  b: {path_tsv: b, fields: {score: 3}, weight: -1}\n"
+    assert lines_with_problems(load, text + "transforms: [{filter_field: {field: score, min: 1}}]\n") == [2, 3]
+    assert not caplog.messages
+
+
+def test_a_function_without_a_name_is_one_problem_among_others():
+    with pytest.raises(ConfigError, match=r"(?s)2 problems.*cannot be found by name.*sede: unknown key"):
+        load_config({"data": {"a": {"src": ["x"]}}, "transforms": [lambda example, rng: example], "sede": 1})
 
 
 def test_keys_of_translation_in_a_training_config_are_noted(load, caplog):
