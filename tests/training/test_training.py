@@ -1,6 +1,7 @@
 import logging
 import math
 import signal
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
@@ -271,3 +272,17 @@ def test_training_avoids_cudnn_attention_and_explains_a_lack_of_memory(job, monk
     with pytest.raises(ConfigError, match="Lower batch_size"):
         job.train("run")
     assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_compiled_layers_learn_the_same_from_one_graph_each(job, monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):  # tracing is what our code can break; generating kernels would take minutes
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(Layer, "compile", partialmethod(Layer.compile, backend=backend))
+    job.keys |= STILL | {"optim": "sgd", "valid_steps": 3}
+    compiled = job.train("compiled", torch_compile=True)
+    torch.testing.assert_close(compiled["model"], job.train("plain")["model"])
+    assert len(graphs) == 2  # the encoder's and the decoder's, whatever the batches' shapes, and none for validation
