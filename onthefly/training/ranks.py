@@ -1,5 +1,6 @@
 """One consumer's line to the others."""
 
+import json
 import time
 import uuid
 from collections.abc import Iterator
@@ -31,9 +32,10 @@ class Ranks:
         self.device = claim_device(options, place.local_rank, place.local_size)
         if self.world_size > 1:
             backend = options.gpu_backend if options.on_gpu else "gloo"
-            dist.init_process_group(
-                backend, store=_meet(place), rank=self.rank, world_size=self.world_size, timeout=TIMEOUT
-            )
+            store = _meet(place)
+            # Ranks with different backends could form no group in which to find that out.
+            _require_same(_exchange(store, place, {"device": self.device.type, "gpu_backend": backend}))
+            dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.world_size, timeout=TIMEOUT)
             self._group = dist.new_group(backend="gloo", timeout=PATIENCE)
             self._running_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
 
@@ -59,13 +61,7 @@ class Ranks:
         return totals.tolist()
 
     def require_same(self, facts: dict[str, Any]) -> None:
-        first, *others = self.gather(facts)
-        for rank, other in enumerate(others, 1):
-            if differing := sorted(key for key in first.keys() | other.keys() if first.get(key) != other.get(key)):
-                raise ConfigError(
-                    f"ranks 0 and {rank} differ in: {', '.join(differing)}. "
-                    "Every machine needs the same config, the same data and the same checkpoints."
-                )
+        _require_same(self.gather(facts))
 
     def close(self) -> None:
         if self.world_size > 1:
@@ -85,6 +81,27 @@ def noticing_lost_ranks() -> Iterator[None]:
             f"another rank has died or does not answer; its own log says why. ({str(error)[:200]}) "
             "To continue from the last checkpoint, run again with -resume auto."
         ) from error
+
+
+def _require_same(facts: list[dict[str, Any]]) -> None:
+    first, *others = facts
+    for rank, other in enumerate(others, 1):
+        if differing := sorted(key for key in first.keys() | other.keys() if first.get(key) != other.get(key)):
+            raise ConfigError(
+                f"ranks 0 and {rank} differ in: {', '.join(differing)}. "
+                "Every machine needs the same config, the same data and the same checkpoints."
+            )
+
+
+def _exchange(store: dist.Store, place: Place, facts: dict[str, str]) -> list[dict[str, Any]]:
+    """Every rank's facts. Rank 0 returns last, because the store may end with it."""
+    ranks = range(place.world_size)
+    store.set(f"onthefly/facts/{place.rank}", json.dumps(facts))
+    found = [json.loads(store.get(f"onthefly/facts/{rank}")) for rank in ranks]
+    store.set(f"onthefly/read/{place.rank}", "")
+    if place.rank == 0:
+        store.wait([f"onthefly/read/{rank}" for rank in ranks])
+    return found
 
 
 def _meet(place: Place) -> dist.Store:

@@ -1,5 +1,6 @@
 """Several consumers, in real processes."""
 
+import multiprocessing
 import os
 import signal
 import socket
@@ -12,8 +13,10 @@ import pytest
 import torch
 
 import onthefly
-from onthefly.errors import DataError
-from onthefly.training.launch import train
+from onthefly.config.training import DeviceOptions
+from onthefly.errors import ConfigError, DataError
+from onthefly.training import ranks
+from onthefly.training.launch import Place, train
 
 SMOOTH = {"optim": "sgd", "valid_steps": 6}  # Adam would blow rounding up where a gradient is nearly zero
 
@@ -88,6 +91,27 @@ def test_ranks_that_differ_are_caught_at_the_start(job):
         job.start("run", gpu_ranks=[0], **keys), job.start("run", gpu_ranks=[1], **keys, **other), status=2
     )
     assert "ranks 0 and 1 differ" in log and "toy" in log and "label_smoothing" in log and "Traceback" not in log
+
+
+@pytest.mark.parametrize(("other", "named"), [({"device": "cpu"}, "device"), ({"gpu_backend": "gloo"}, "gpu_backend")])
+def test_ranks_with_different_backends_are_caught_before_they_form_a_group(monkeypatch, other, named):
+    monkeypatch.setattr(ranks, "claim_device", lambda options, *place: torch.device(options.device))
+    listener = socket.create_server(("127.0.0.1", 0))
+    master = listener.getsockname()
+
+    def join(rank):
+        options = DeviceOptions(**{"device": "cuda"} | (other if rank == 2 else {}))
+        with pytest.raises(ConfigError, match=f"ranks 0 and 2 differ in: {named}"):
+            ranks.Ranks(options, Place(rank, 3, master=master, listener=None if rank else listener))
+
+    processes = [multiprocessing.get_context("fork").Process(target=join, args=[rank]) for rank in range(3)]
+    with listener:
+        for process in processes:
+            process.start()
+    for process in processes:
+        process.join(60)
+        process.kill()
+    assert [process.exitcode for process in processes] == [0, 0, 0]
 
 
 def test_two_torchrun_nodes_survive_the_death_of_a_rank(job):
