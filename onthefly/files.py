@@ -1,11 +1,12 @@
 """Small files: reading them as people save them, and writing them whole or not at all."""
 
 import codecs
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
 from onthefly.errors import DataError
 
@@ -13,6 +14,11 @@ from onthefly.errors import DataError
 def expand(path: str | os.PathLike[str]) -> Path:
     """Expand `~` and environment variables."""
     return Path(os.path.expanduser(os.path.expandvars(path)))
+
+
+def is_special(path: str | os.PathLike[str]) -> bool:
+    """Whether there is something at `path` that is no ordinary file, such as a pipe or a device."""
+    return os.path.exists(expand(path)) and not os.path.isfile(expand(path))
 
 
 def read_bytes(path: str | os.PathLike[str], remedy: str = "Check the path.") -> bytes:
@@ -46,7 +52,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(expand(path)))  # a link keeps pointing at it
     partial = target.with_name(f".{target.name}.partial")
     try:
-        if expand(path).exists() and not expand(path).is_file():  # a pipe or a device must stay what it is
+        if is_special(path):  # it must stay what it is
             with expand(path).open("wb") as file:
                 yield file
             return
@@ -57,7 +63,31 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
-        raise DataError(f"cannot write {path}: {error.strerror}. Check the folder and its free space.") from error
+        raise _cannot_write(path, error) from error
     finally:
         if os.path.lexists(partial):
             partial.unlink()
+
+
+@contextmanager
+def naming_write_errors(name: object) -> Iterator[None]:
+    """A reader that leaves early, as `head` does, is no error."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise _cannot_write(name, error) from error
+
+
+def _cannot_write(name: object, error: OSError) -> DataError:
+    return DataError(f"cannot write {name}: {error.strerror}. Check the folder and its free space.")
+
+
+def try_lock(file: IO[Any]) -> bool:
+    """Become the file's one writer until it is closed. False if another has the lock."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # some network file systems have no locks
+    return True

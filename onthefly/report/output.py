@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from onthefly.config.schema import Config
-from onthefly.errors import ConfigError, DataError
-from onthefly.files import expand, replacing
+from onthefly.errors import ConfigError
+from onthefly.files import expand, is_special, naming_write_errors, replacing
 
 
 def refuse_inputs(outputs: Iterable[str], config: Config, *others: str | None) -> None:
@@ -30,15 +30,10 @@ def refuse_inputs(outputs: Iterable[str], config: Config, *others: str | None) -
 @contextmanager
 def writing(path: str) -> Iterator[BinaryIO]:
     """An ordinary file appears whole or not at all. `-`, a pipe, a device or a link is written through."""
-    target = expand(path)
     if path == "-":
         yield sys.stdout.buffer
-    elif target.is_symlink() or (target.exists() and not target.is_file()):
-        try:
-            file = target.open("wb")
-        except OSError as error:
-            raise DataError(f"cannot write {path}: {error.strerror}. Choose another name.") from error
-        with file:
+    elif expand(path).is_symlink() or is_special(path):
+        with naming_write_errors(path), expand(path).open("wb") as file:
             yield file
     else:
         with replacing(path) as partial:

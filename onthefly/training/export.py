@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from onthefly.config.schema import Config
 from onthefly.config.training import ALIBI, ROTARY
 from onthefly.errors import ConfigError, DataError, import_extra
-from onthefly.files import expand
+from onthefly.files import expand, naming_write_errors
 from onthefly.training.checkpoint import Checkpoint
 from onthefly.training.decoding.decoder import unspeakable
 from onthefly.training.model.layers import GATED, Layer
@@ -30,7 +30,7 @@ NEVER = -1e4  # a logit that rules a token out, and that fp16 can hold
 def export(path: str, output: str, quantization: str | None = None, overwrite: bool = False) -> None:
     """Write the folder `output`. It has its weights only once it is whole."""
     folder = expand(output)
-    try:
+    with naming_write_errors(output):
         if folder.exists() and any(folder.iterdir()) and not overwrite:
             raise ConfigError(f"{output} is not empty. Choose another folder, or use -overwrite.")
         checkpoint = Checkpoint.read(path)
@@ -45,8 +45,6 @@ def export(path: str, output: str, quantization: str | None = None, overwrite: b
                 (folder / name).unlink(missing_ok=True)
             for file in sorted(Path(partial).iterdir(), key=lambda file: file.name == WEIGHTS):
                 file.replace(folder / file.name)
-    except OSError as error:
-        raise DataError(f"cannot write {output}: {error.strerror}. Check the folder and its free space.") from error
 
 
 def _write_text_processing(checkpoint: Checkpoint, folder: Path) -> None:

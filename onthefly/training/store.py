@@ -1,6 +1,5 @@
 """The files of one run, which all start with `save_model`."""
 
-import fcntl
 import logging
 import re
 import time
@@ -13,7 +12,7 @@ from typing import Any, TextIO
 import yaml
 
 from onthefly.errors import ConfigError, DataError
-from onthefly.files import expand, read_bytes, replacing
+from onthefly.files import expand, read_bytes, replacing, try_lock
 from onthefly.training.checkpoint import Checkpoint, DamagedCheckpoint, run_started
 
 log = logging.getLogger(__name__)
@@ -97,17 +96,12 @@ class Store:
 
     def _lock(self, file: TextIO) -> None:
         deadline = time.monotonic() + LOCK_SECONDS
-        while True:
-            try:
-                return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise ConfigError(
-                        f"another job is writing {self.file('step_N.pt')}. Stop it, or choose another save_model."
-                    ) from None
-                time.sleep(0.1)
-            except OSError:  # some cluster file systems have no locks
-                return None
+        while not try_lock(file):
+            if time.monotonic() > deadline:
+                raise ConfigError(
+                    f"another job is writing {self.file('step_N.pt')}. Stop it, or choose another save_model."
+                )
+            time.sleep(0.1)
 
     def _names(self) -> list[str]:
         return [path.name for path in self.folder.glob("*")]

@@ -1,4 +1,5 @@
 import io
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -168,3 +169,9 @@ def test_changes_are_marked():
 def test_mistakes_get_a_remedy(unbuilt, words, message):
     unbuilt.run("debug_transforms", *words.split(), status=2)
     assert message in unbuilt.err
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_named(unbuilt):
+    unbuilt.run("debug_transforms", "-src_output", "/dev/full", status=2)
+    assert "cannot write /dev/full: No space left" in unbuilt.err

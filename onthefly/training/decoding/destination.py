@@ -4,7 +4,6 @@ While a file is unfinished, a hidden note beside it says what is being written, 
 translations of another model or another input to it.
 """
 
-import fcntl
 import json
 import os
 import stat
@@ -17,7 +16,7 @@ from typing import Any, BinaryIO
 
 from onthefly.config.translation import TranslateOptions
 from onthefly.errors import ConfigError, DataError
-from onthefly.files import expand, read_bytes, replacing
+from onthefly.files import expand, is_special, naming_write_errors, read_bytes, replacing, try_lock
 
 NOTE_VERSION = 1
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
@@ -30,7 +29,7 @@ class Destination:
     done: int = 0  # input lines whose outputs an earlier run wrote
 
     def write(self, lines: list[str]) -> None:
-        with _writing(self.label):
+        with naming_write_errors(self.label):
             self.file.write("".join(f"{line}\n" for line in lines).encode())
             self.file.flush()
 
@@ -56,7 +55,7 @@ def open_destination(options: TranslateOptions, job: dict[str, Any]) -> Iterator
         yield Destination(sys.stdout.buffer, "standard output")
         return
     path, stream = expand(name), _is_stream(name)
-    with _writing(name):
+    with naming_write_errors(name):
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("ab" if stream else "a+b")
     try:
@@ -64,16 +63,17 @@ def open_destination(options: TranslateOptions, job: dict[str, Any]) -> Iterator
             yield Destination(file, name)
             return
         note = path.with_name(f".{path.name}.unfinished")
-        _lock(file, name)
+        if not try_lock(file):
+            raise ConfigError(f"another process is writing {name}. Give each job an -output of its own.")
         if path.stat().st_size and note.exists():
             _check_note(note, options, job)
-        with _writing(name):
+        with naming_write_errors(name):
             done, size = _finished(file, options.n_best) if options.resume else (0, 0)
             file.truncate(size)
         with replacing(note) as written:
             written.write(json.dumps({"version": NOTE_VERSION, "job": job}).encode())
         yield Destination(file, name, done)
-        with _writing(name):
+        with naming_write_errors(name):
             os.fsync(file.fileno())
             note.unlink(missing_ok=True)
     finally:
@@ -83,8 +83,7 @@ def open_destination(options: TranslateOptions, job: dict[str, Any]) -> Iterator
 
 def _is_stream(name: str) -> bool:
     """Whether this is a pipe, a device, or whatever one of the process's descriptors happens to be."""
-    path = expand(name)
-    return name in ("-", "/dev/stdout", "/dev/stderr") or (os.path.exists(path) and not os.path.isfile(path))
+    return name in ("-", "/dev/stdout", "/dev/stderr") or is_special(name)
 
 
 def _identity(name: str, standard: Any) -> tuple[int, int] | None:
@@ -94,15 +93,6 @@ def _identity(name: str, standard: Any) -> tuple[int, int] | None:
     except (OSError, ValueError):
         return None
     return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
-
-
-def _lock(file: BinaryIO, name: str) -> None:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError as error:
-        raise ConfigError(f"another process is writing {name}. Give each job an -output of its own.") from error
-    except OSError:
-        pass  # some network file systems have no locks
 
 
 def _check_note(note: Path, options: TranslateOptions, job: dict[str, Any]) -> None:
@@ -133,13 +123,3 @@ def _finished(file: BinaryIO, n_best: int) -> tuple[int, int]:
         if number % n_best == 0 and line.endswith(b"\n"):
             done, size = done + 1, position
     return done, size
-
-
-@contextmanager
-def _writing(label: str) -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise DataError(f"cannot write {label}: {error.strerror}. Check the folder and its free space.") from error

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 from onthefly.corpus.compression import open_text
 from onthefly.corpus.options import BadLines
 from onthefly.errors import ConfigError, DataError
-from onthefly.files import expand
+from onthefly.files import is_special
 
 log = logging.getLogger(__name__)
 WINDOW_BYTES = 1 << 16
@@ -59,7 +59,7 @@ def shard_lines(path: str, number: int, count: int) -> tuple[int, int | None]:
     """The first and the last line of a shard. The last is None if it is simply the input's."""
     if count == 1:
         return 1, None
-    if path == "-" or (expand(path).exists() and not expand(path).is_file()):
+    if path == "-" or is_special(path):
         raise ConfigError("-shard counts the lines first, so it cannot read a pipe. Give -src a file.")
     with open_windows(path) as windows:
         total = sum(len(window.lines) for window in windows)
