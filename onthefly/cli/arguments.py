@@ -3,7 +3,7 @@
 import argparse
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
 
 from onthefly.errors import ConfigError
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Model = TypeVar("Model", bound="BaseModel")
 DEFAULT_CONFIG = "data.yaml"
+LARGEST = 10**12
 FLAG = re.compile(r"--?([A-Za-z_][\w-]*)(?:=(.*))?", re.DOTALL)
 
 
@@ -50,6 +51,16 @@ def flag(parser: argparse.ArgumentParser, name: str, **options: Any) -> None:
     parser.add_argument(f"-{name}", f"--{name}", **options)
 
 
+def at_least(least: int) -> Callable[[str], int]:
+    def number(word: str) -> int:
+        value = int(word.replace(",", ""))  # as messages print it
+        if not least <= value <= LARGEST:
+            raise argparse.ArgumentTypeError(f"it must be from {least} to {LARGEST:,}")
+        return value
+
+    return number
+
+
 def add_config(parser: argparse.ArgumentParser) -> None:
     assert isinstance(parser, Parser)
     parser.takes_keys = True
@@ -77,8 +88,6 @@ def config_from(args: argparse.Namespace) -> "Config":
 
 def options_from(args: argparse.Namespace, model: type[Model]) -> Model:
     """Like `config_from`, for a command that has keys of its own. The file is optional."""
-    from pydantic import ValidationError
-
     from onthefly.config.problems import Problems
     from onthefly.config.yaml_file import Document, read_config, write_config
 
@@ -86,11 +95,7 @@ def options_from(args: argparse.Namespace, model: type[Model]) -> Model:
     overrides = _overrides(args.keys, model.model_fields)
     values = {key: value for key, value in (document.values | overrides).items() if value is not None}
     problems = Problems({path: place for path, place in document.places.items() if path[0] not in overrides})
-    try:
-        options = model.model_validate(values)
-    except ValidationError as error:
-        problems.add_invalid(error, model.model_fields)
-    problems.raise_any()
+    options = problems.checked(model, values)
     if args.save_config:
         write_config(args.save_config, options.model_dump(mode="json", exclude_unset=True))
     return options

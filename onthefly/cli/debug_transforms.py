@@ -5,13 +5,10 @@ build_vocab has run.
 """
 
 import argparse
-from collections.abc import Callable
 from dataclasses import fields
 
-from onthefly.cli.arguments import add_config, config_from, flag
+from onthefly.cli.arguments import add_config, at_least, config_from, flag
 from onthefly.errors import ConfigError
-
-LARGEST = 10**12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,16 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag(parser, "json", action="store_true", help="print one JSON object a line")
     flag(parser, "src_output", metavar="FILE", help="write the transformed sources to this file")
     flag(parser, "tgt_output", metavar="FILE", help="write the transformed targets to this file")
-
-
-def at_least(least: int) -> Callable[[str], int]:
-    def number(word: str) -> int:
-        value = int(word.replace(",", ""))  # as messages print it
-        if not least <= value <= LARGEST:
-            raise argparse.ArgumentTypeError(f"it must be from {least} to {LARGEST:,}")
-        return value
-
-    return number
 
 
 def run(args: argparse.Namespace) -> None:

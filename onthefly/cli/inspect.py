@@ -8,8 +8,7 @@ import argparse
 import logging
 import sys
 
-from onthefly.cli.arguments import DEFAULT_CONFIG, add_config, config_from, flag
-from onthefly.cli.debug_transforms import at_least
+from onthefly.cli.arguments import DEFAULT_CONFIG, add_config, at_least, config_from, flag
 from onthefly.errors import import_extra
 
 log = logging.getLogger(__name__)

@@ -18,11 +18,10 @@ MODEL_OPTIONS = ("subword_model", "subword_type", "subword_vocab", "vocab_thresh
 
 def listed(config: Config, corpus: str) -> list[tuple[str, dict[str, Any], KeyPath]]:
     """The name, the inline options and the place of each transform of a corpus."""
-    own = config.data[corpus].transforms
-    path: KeyPath = ("transforms",) if own is None else ("data", corpus, "transforms")
+    path: KeyPath = ("transforms",) if config.data[corpus].transforms is None else ("data", corpus, "transforms")
     return [
         (name, inline or {}, (*path, number))
-        for number, entry in enumerate(config.transforms if own is None else own)
+        for number, entry in enumerate(config.transforms_of(corpus))
         for name, inline in (entry if isinstance(entry, dict) else {entry: None}).items()
     ]
 

@@ -1,14 +1,16 @@
 """Collecting all that is wrong with a config, each with its place."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from onthefly.errors import ConfigError
 
 KeyPath = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
 MOST_SHOWN = 50
 
 
@@ -47,6 +49,15 @@ class Problems:
         """A check of several keys names them. Within a corpus, whose name says more, only a first word counts."""
         words = [word.strip("`:,.") for word in message.split()][: 1 if path else None]
         return next((self.places[(*path, word)] for word in words if (*path, word) in self.places), None)
+
+    def checked(self, kind: type[Model], values: Mapping[str, Any]) -> Model:
+        """The options, or one error that lists every problem."""
+        try:
+            options = kind.model_validate(values)
+        except ValidationError as error:
+            self.add_invalid(error, kind.model_fields)
+        self.raise_any()
+        return options
 
     def raise_any(self) -> None:
         found = list(self.found)

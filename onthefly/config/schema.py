@@ -44,6 +44,11 @@ class Config(
     def valid_weights(self, stage: int) -> dict[str, float]:
         return {name: self.data[name].weight_at(stage) for name in self.names("valid")}
 
+    def transforms_of(self, name: str) -> list[Any]:
+        """The corpus's own list, or else the top-level one."""
+        own = self.data[name].transforms
+        return self.transforms if own is None else own
+
     def is_reversed(self, name: str) -> bool:
         """Whether the corpus's sides are swapped before its transforms."""
         entry = self.data[name]

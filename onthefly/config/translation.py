@@ -3,25 +3,15 @@
 import logging
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from onthefly.config.opennmt_translate import adapted
-from onthefly.config.problems import Problems
 from onthefly.corpus.options import BadLines, PathText
 from onthefly.options import Many, Options, Probability
 
 log = logging.getLogger(__name__)
-Kind = TypeVar("Kind", bound=Options)
 CONTINUATION_LIMIT = 250
 
 
@@ -163,14 +153,3 @@ class TranslateOptions(TranslatorOptions):
         if not match or not 1 <= int(match[1]) <= int(match[2]):
             raise ValueError(f'"{shard}" is not i/n with i from 1 to n. Four shards are 1/4, 2/4, 3/4 and 4/4')
         return shard
-
-
-def checked(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
-    """The options, or one error that lists every problem."""
-    problems = Problems()
-    try:
-        options = kind.model_validate(values)
-    except ValidationError as error:
-        problems.add_invalid(error, kind.model_fields)
-    problems.raise_any()
-    return options

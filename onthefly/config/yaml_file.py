@@ -61,7 +61,11 @@ def read_config(path: str | os.PathLike[str], variables: Mapping[str, Any]) -> D
 
 def write_config(path: str, values: Mapping[str, Any]) -> None:
     with replacing(path) as file:
-        file.write(yaml.safe_dump(dict(values), allow_unicode=True, sort_keys=False).encode())
+        file.write(as_yaml(values).encode())
+
+
+def as_yaml(values: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(dict(values), allow_unicode=True, sort_keys=False)
 
 
 def parse_value(text: str, name: str) -> Any:

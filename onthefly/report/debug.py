@@ -131,11 +131,8 @@ def _given_text(request: Request) -> Pair[list[str]] | None:
 
 
 def _read_lines(path: str) -> list[str]:
-    try:
-        with open_text(path) as file:
-            return split_lines(decode(file.read(), path))
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
+    with open_text(path) as file:
+        return split_lines(decode(file.read(), path))
 
 
 def _show(records: Iterable[Trace | Replayed], as_json: bool) -> None:

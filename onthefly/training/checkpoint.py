@@ -29,7 +29,7 @@ class DamagedCheckpoint(DataError):
 
 
 def build_model(config: Config, vocabs: Pair[Vocabulary]) -> Transformer:
-    return Transformer(config, None if config.model_task == "lm" else len(vocabs.src), len(vocabs.tgt))
+    return Transformer(config, len(vocabs.src) if config.has_target else None, len(vocabs.tgt))
 
 
 @dataclass(frozen=True)

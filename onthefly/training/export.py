@@ -59,8 +59,7 @@ def _write_text_processing(checkpoint: Checkpoint, folder: Path) -> None:
         (folder / name).write_bytes(content)
     config = checkpoint.config
     corpora = {
-        name: {"transforms": config.transforms if corpus.transforms is None else corpus.transforms}
-        | (corpus.model_extra or {})
+        name: {"transforms": config.transforms_of(name)} | (corpus.model_extra or {})
         for name, corpus in config.data.items()
     }
     manifest = {"version": MANIFEST_VERSION, "files": files, "options": config.model_extra, "data": corpora}

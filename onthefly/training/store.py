@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
-import yaml
-
+from onthefly.config.yaml_file import as_yaml
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand, read_bytes, replacing, try_lock
 from onthefly.training.checkpoint import Checkpoint, DamagedCheckpoint, run_started
@@ -74,7 +73,7 @@ class Store:
             log.warning("%s is not the work of train, so it is left as it is. Each checkpoint has the config", path)
             return
         with replacing(path) as file:
-            file.write(CONFIG_HEADER + yaml.safe_dump(settings, allow_unicode=True, sort_keys=False).encode())
+            file.write(CONFIG_HEADER + as_yaml(settings).encode())
 
     @contextmanager
     def claim(self) -> Iterator[TextIO]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import yaml
 from torch import Tensor
 
+from onthefly.config.yaml_file import as_yaml
 from onthefly.errors import DataError
 from onthefly.terminal import printable
 from onthefly.tokens.scheme import SIDES, SideName
@@ -33,13 +33,12 @@ def describe(path: str, with_config: bool = False) -> str:
         ("resumable", "yes" if checkpoint.optimizer and checkpoint.loader else "no, it has only the weights"),
         *(("file", f"{name} ({len(content):,} bytes)") for name, content in checkpoint.assets.files.items()),
     ]
-    for name, corpus in config.data.items():
-        entries = config.transforms if corpus.transforms is None else corpus.transforms
-        names = [entry if isinstance(entry, str) else ", ".join(entry) for entry in entries]
+    for name in config.data:
+        names = [entry if isinstance(entry, str) else ", ".join(entry) for entry in config.transforms_of(name)]
         rows.append(("corpus", f"{name}: {', '.join(names) or 'no transforms'}"))
     lines = [f"{label + ':':<12}{value}" for label, value in rows]
     if with_config:
-        lines += ["", *yaml.safe_dump(config.to_dict(), allow_unicode=True, sort_keys=False).split("\n")[:-1]]
+        lines += ["", *as_yaml(config.to_dict()).split("\n")[:-1]]
     return "\n".join(map(printable, lines))
 
 

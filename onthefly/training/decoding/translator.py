@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 import xxhash
 
-from onthefly.config.translation import SearchOptions, TranslatorOptions, checked
+from onthefly.config.problems import Problems
+from onthefly.config.translation import SearchOptions, TranslatorOptions
 from onthefly.errors import ConfigError, DataError
 from onthefly.stream.codec import Codec
 from onthefly.tokens.scheme import Pair
@@ -44,7 +45,7 @@ class Translator:
     """
 
     def __init__(self, checkpoint: CheckpointPath | Sequence[CheckpointPath], **options: Any) -> None:
-        settings = checked(TranslatorOptions, options)
+        settings = Problems().checked(TranslatorOptions, options)
         device = _device(settings)
         checkpoints = _ensemble([checkpoint] if isinstance(checkpoint, str | os.PathLike) else checkpoint)
         first = checkpoints[0]
@@ -55,7 +56,7 @@ class Translator:
     def from_parts(cls, model: Transformer, codec: Codec, vocabs: Pair[Vocabulary], **options: Any) -> "Translator":
         """A translator for a model in training, which it leaves as it finds it."""
         translator = cls.__new__(cls)
-        translator._assemble([model], codec, vocabs, checked(TranslatorOptions, options))
+        translator._assemble([model], codec, vocabs, Problems().checked(TranslatorOptions, options))
         return translator
 
     def _assemble(
@@ -88,7 +89,8 @@ class Translator:
         return hasher.hexdigest()
 
     def _search_options(self, overrides: dict[str, Any]) -> SearchOptions:
-        search = checked(SearchOptions, self.options.model_dump(include=set(SearchOptions.model_fields)) | overrides)
+        own = self.options.model_dump(include=set(SearchOptions.model_fields))
+        search = Problems().checked(SearchOptions, own | overrides)
         return search.model_copy(update={"seed": drawn_seed()}) if search.samples and search.seed == -1 else search
 
     def _requests(self, lines: list[str], first_line: int, options: SearchOptions) -> list[Request]:
