@@ -8,6 +8,7 @@ from pathlib import Path
 from onthefly.cli.arguments import add_config, config_from, flag
 from onthefly.errors import DataError
 from onthefly.terminal import printable
+from onthefly.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +64,7 @@ def _clean(folder: Path, sizes: dict[Path, int]) -> None:
     from onthefly.corpus.entry import in_bytes
 
     removed = [size for path, size in sizes.items() if remove_unused(path)]
-    print(f"Removed {len(removed):,} of {len(sizes):,} files ({in_bytes(sum(removed))}) from {folder}.")
+    print(f"Removed {len(removed):,} of {counted(len(sizes), 'file')} ({in_bytes(sum(removed))}) from {folder}.")
     if len(removed) < len(sizes):
         print("Running jobs are using the others.")
 

@@ -10,6 +10,7 @@ from onthefly.config.stream import CorpusConfig, UntilEpochs
 from onthefly.errors import ConfigError
 from onthefly.transforms import registry
 from onthefly.transforms.step import Step, check_chain
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def check_mix(config: Config, problems: Problems) -> None:
     for name in uneven:
         problems.add(
             ("data", name, "weight"),
-            f"{len(config.data[name].weight)} weights, but schedule makes {config.stages} stage(s). "
+            f"{len(config.data[name].weight)} weights, but schedule makes {counted(config.stages, 'stage')}. "
             "Give one weight, or one for each stage.",
         )
     for stage, end in enumerate([] if uneven else [*config.schedule, None]):

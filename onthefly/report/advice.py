@@ -11,6 +11,7 @@ from onthefly.report.findings import Findings
 from onthefly.report.preview import models_to_learn
 from onthefly.report.survey import Survey
 from onthefly.stream.vocabularies import has_vocabulary
+from onthefly.wording import counted
 
 MANY_EPOCHS, FEW_EPOCHS = 30, 0.5
 MOST_DROPPED, MOST_UNKNOWN, MOST_COPIES, MOST_PADDING = 0.1, 0.01, 0.1, 0.2
@@ -56,7 +57,7 @@ def _about_the_run(findings: Findings) -> Iterator[str]:
 def _about_epochs(findings: Findings, survey: Survey) -> Remarks:
     if (epochs := findings.epochs.get(survey.name)) is None:
         return
-    name, run = f"`{survey.name}`", f"in {findings.forecast.updates[-1]:,} updates"
+    name, run = f"`{survey.name}`", f"in {counted(findings.forecast.updates[-1], 'update')}"
     if epochs >= MANY_EPOCHS:
         remedy = "Lower its weight, or add noise" if len(findings.epochs) > 1 else "Add noise, or stop early"
         yield "often", f"{name} will be seen {number(epochs)} times {run}, so it may be learned by heart. {remedy}."
@@ -71,8 +72,9 @@ def _about_leaks(findings: Findings, survey: Survey) -> Remarks:
         if overlap.train == survey.name and overlap.found:
             part = f" (of which {percent(overlap.scanned)} was searched)" if overlap.scanned < 1 else ""
             text = (
-                f"{overlap.found:,} of the {overlap.lines:,} lines of `{overlap.valid}` also occur in "
-                f"`{overlap.train}`{part}, so validation may look better than it is. Remove them from one of the two."
+                f"{overlap.found:,} of the {overlap.lines:,} lines of `{overlap.valid}` also "
+                f"{'occurs' if overlap.found == 1 else 'occur'} in `{overlap.train}`{part}, so validation may look "
+                "better than it is. Remove the overlap from one of the two."
             )
             yield f"leak of {overlap.valid}", text
 

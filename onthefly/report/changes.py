@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Literal
 
 from onthefly.report.trace import Encoded, Example, Snapshot, Trace
+from onthefly.wording import counted
 
 Mark = Literal["same", "new", "gone", "unknown", "id", "note", "dropped"]
 Token = tuple[Mark, str]
@@ -32,7 +33,7 @@ def rows_of(trace: Trace) -> list[Row]:
         if step.examples:
             blocks.append((step.after, _step(before, step)))
     for reason, count in trace.dropped.items():
-        several = f"{count} examples, " if count > 1 or trace.final else ""
+        several = f"{counted(count, 'example')}, " if count > 1 or trace.final else ""
         blocks.append(("dropped", [("", [("dropped", several + why_dropped(reason))])]))
     for example in trace.final:
         blocks += _final(example)

@@ -20,6 +20,7 @@ from onthefly.report.trace import Example, Selection, Trace, Tracer
 from onthefly.report.view import View
 from onthefly.tokens.scheme import SIDES, Pair
 from onthefly.transforms.tally import Tally
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 JSON_VERSION = 1
@@ -126,7 +127,9 @@ def _given_text(request: Request) -> Pair[list[str]] | None:
         return None
     if len(sides[0]) != len(sides[-1]):
         src, tgt = ("the source", "the target") if request.text else (request.src, request.tgt)
-        raise DataError(f"{src} has {len(sides[0]):,} lines but {tgt} has {len(sides[-1]):,}. Make them equally long.")
+        raise DataError(
+            f"{src} has {counted(len(sides[0]), 'line')} but {tgt} has {len(sides[-1]):,}. Make them equally long."
+        )
     return Pair(sides[0], sides[-1])
 
 
@@ -154,4 +157,4 @@ def _write(examples: Iterable[Example], paths: dict[str, str]) -> None:
             count += 1
             for side, file in files.items():
                 file.write((" ".join(example[side]).replace("\n", " ") + "\n").encode())
-    log.info("Wrote %s examples to %s.", f"{count:,}", " and ".join(paths.values()))
+    log.info("Wrote %s to %s.", counted(count, "example"), " and ".join(paths.values()))

@@ -9,6 +9,7 @@ from onthefly.stream.plan import Plan
 from onthefly.tokens.scheme import SIDES
 from onthefly.transforms.base import Mode
 from onthefly.transforms.tally import Tally
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -34,4 +35,4 @@ def write_samples(plan: Plan, mode: Mode = "train") -> None:
                     written += count
                 if written == wanted:
                     break
-        log.info('Wrote %s examples of corpus "%s" to %s.*', f"{written:,}", name, stem)
+        log.info('Wrote %s of corpus "%s" to %s.*', counted(written, "example"), name, stem)

@@ -8,6 +8,7 @@ from onthefly.report.replay import Member, Replayed
 from onthefly.report.trace import Trace
 from onthefly.terminal import printable
 from onthefly.tokens.reserved import UNK
+from onthefly.wording import counted
 
 STYLES = {
     "title": "1",
@@ -46,7 +47,7 @@ class View:
         filler = ", a filler that carries no loss" * batch.filler
         self.line(
             f"update {batch.update}, batch {batch.index}, rank {batch.rank}, stage {batch.stage}: "
-            f"{batch.rows:,} rows{filler}",
+            f"{counted(batch.rows, 'row')}{filler}",
             "title",
         )
         rows = []

@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from onthefly.config.training import DeviceOptions
 from onthefly.errors import ConfigError
+from onthefly.wording import counted
 
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """All but cuDNN's, which torch prefers on some GPUs. It is compiled anew for each shape, and ours keep changing."""
@@ -29,7 +30,7 @@ def claim_device(options: DeviceOptions, local_rank: int, local_size: int) -> to
         )
     if local_size > torch.cuda.device_count():
         raise ConfigError(
-            f"this machine is to run {local_size} ranks but has {torch.cuda.device_count()} GPUs. "
+            f"this machine is to run {local_size} ranks but has {counted(torch.cuda.device_count(), 'GPU')}. "
             "Lower world_size and gpu_ranks, and raise accum_count to keep the size of an update."
         )
     torch.cuda.set_device(local_rank)

@@ -14,6 +14,7 @@ from onthefly.files import expand
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.training.model.transformer import Transformer
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +69,8 @@ def _read_vectors(path: str, kind: str | None, vocabulary: Vocabulary, table: Te
                 raise DataError(f"{path}, line {number:,}: expected a token and numbers, as text.") from None
             if len(vector) != width:
                 raise DataError(
-                    f"{path}, line {number:,}: the vector has {len(vector)} numbers but the model's width is {width}. "
-                    "Set hidden_size to the width of the vectors."
+                    f"{path}, line {number:,}: the vector has {counted(len(vector), 'number')} but the model's "
+                    f"width is {width}. Set hidden_size to the width of the vectors."
                 )
             table[ids[token]] = vector
             found.add(token)

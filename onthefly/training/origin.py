@@ -14,6 +14,7 @@ from onthefly.training.checkpoint import Checkpoint
 from onthefly.training.optimizer import decay_method, optimizer_kind
 from onthefly.training.store import Store
 from onthefly.transforms.assets import Assets
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -136,6 +137,6 @@ def _check_model(config: Config, plan: Plan) -> None:
             raise ConfigError("lambda_align needs alignments. Give a training corpus a path_align.")
         if not -config.decoder_layers <= config.alignment_layer < config.decoder_layers:
             raise ConfigError(
-                f"alignment_layer is {config.alignment_layer}, but the decoder has {config.decoder_layers} layers. "
-                "Choose one of them, such as -1 for the last."
+                f"alignment_layer is {config.alignment_layer}, but the decoder has "
+                f"{counted(config.decoder_layers, 'layer')}. Choose one of them, such as -1 for the last."
             )

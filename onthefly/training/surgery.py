@@ -11,6 +11,7 @@ from onthefly.errors import DataError
 from onthefly.terminal import printable
 from onthefly.tokens.scheme import SIDES, SideName
 from onthefly.training.checkpoint import Checkpoint
+from onthefly.wording import counted
 
 ENCODER = "encoder."
 # Settings that change what weights mean without changing their shapes.
@@ -21,12 +22,14 @@ def describe(path: str, with_config: bool = False) -> str:
     """A summary for a terminal, on which none of the checkpoint's own text can have an effect."""
     checkpoint = Checkpoint.read(path)
     config, vocabs = checkpoint.config, checkpoint.vocabs
-    layers = f"{config.encoder_layers} + {config.decoder_layers}" if config.has_target else config.decoder_layers
+    layers = counted(config.decoder_layers, "layer")
+    if config.has_target:
+        layers = f"{config.encoder_layers} + {config.decoder_layers} layers"
     sizes = f"{len(vocabs.src):,} source and {len(vocabs.tgt):,} target tokens"
     rows = [
         ("checkpoint", path),
         ("updates", f"{checkpoint.step:,}"),
-        ("model", f"{config.model_task}, {layers} layers, width {config.width}, {config.heads} heads"),
+        ("model", f"{config.model_task}, {layers}, width {config.width}, {counted(config.heads, 'head')}"),
         ("parameters", f"{_parameters(checkpoint.weights):,}"),
         ("vocabulary", f"{len(vocabs.tgt):,} tokens" if vocabs.src is vocabs.tgt else sizes),
         ("reserved", " ".join(dict.fromkeys(vocabs.src.reserved + vocabs.tgt.reserved))),

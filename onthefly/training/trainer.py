@@ -19,6 +19,7 @@ from onthefly.training.signals import on_stop_signal
 from onthefly.training.stopping import Standing
 from onthefly.training.store import Lineage, Store
 from onthefly.training.validation import Validation
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ class Trainer:
         if 0 < self.config.train_steps <= self.step:
             return f"train_steps is {self.config.train_steps}"
         if self.standing.exhausts(self.config.early_stopping) and self._standing_counts():
-            return f"early stopping, as {self.config.early_stopping} validations did not improve"
+            return f"early stopping, as {counted(self.config.early_stopping, 'validation')} did not improve"
         return None
 
     def _standing_counts(self) -> bool:

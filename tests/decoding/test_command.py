@@ -98,6 +98,13 @@ def test_an_output_cut_anywhere_is_completed(translate, tmp_path, flags):
         assert translate(*SAMPLING, *flags, "-resume", "-batch_size", "2") == whole
 
 
+@pytest.mark.parametrize(("text", "told"), [("a\n", "1 line in"), ("a\nb\n", "2 lines in")])
+def test_the_log_counts_the_lines(translate, tmp_path, caplog, text, told):
+    (tmp_path / "in.txt").write_text(text)
+    translate()
+    assert f"Translated {told}" in caplog.text
+
+
 def test_finished_lines_are_kept(translate, tmp_path):
     whole = translate()
     (tmp_path / "pred.txt").write_text("one\ntwo\nto")

@@ -13,6 +13,7 @@ from onthefly.progress import progress
 from onthefly.training.decoding.destination import check_destination, open_destination
 from onthefly.training.decoding.source import Window, decoded, label_of, open_windows, shard_lines
 from onthefly.training.decoding.translator import Translator, drawn_seed
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def translate_file(options: TranslateOptions) -> None:
         head = next(windows, Window(1, []))  # an input that cannot be read must not cost an existing output
         with open_destination(options, _job(options, translator, head)) as destination:
             if destination.done:
-                log.info("Continuing after the %s lines that %s has.", f"{destination.done:,}", destination.label)
+                log.info("Continuing after the %s that %s has.", counted(destination.done, "line"), destination.label)
             start = position = first + destination.done
             began, total = time.monotonic(), None if last is None else last + 1 - start
             with progress("Translating", total, "lines", delay=1 if options.destination != "-" else 1e9) as advance:
@@ -40,7 +41,7 @@ def translate_file(options: TranslateOptions) -> None:
             if position < start:
                 raise DataError(f"{destination.label} has more lines than {label_of(options.src)} gives. Check both.")
     seconds = time.monotonic() - began
-    log.info("Translated %s lines in %.1f s to %s.", f"{position - start:,}", seconds, destination.label)
+    log.info("Translated %s in %.1f s to %s.", counted(position - start, "line"), seconds, destination.label)
 
 
 def _translator(options: TranslateOptions) -> Translator:

@@ -24,6 +24,7 @@ from onthefly.training.decoding.decoder import Decoder, Hypothesis, Request, Rul
 from onthefly.training.decoding.sampling import sample
 from onthefly.training.devices import computing
 from onthefly.training.model.transformer import Transformer
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 CheckpointPath = str | os.PathLike[str]
@@ -145,7 +146,9 @@ def _device(options: TranslatorOptions) -> torch.device:
         return torch.device("cpu")
     number, count = max(options.gpu, 0), torch.cuda.device_count()
     if number >= count:
-        raise ConfigError(f"GPU {number} was asked for, but torch finds {count} CUDA devices here. Use -device cpu.")
+        raise ConfigError(
+            f"GPU {number} was asked for, but torch finds {counted(count, 'CUDA device')} here. Use -device cpu."
+        )
     return torch.device("cuda", number)
 
 
