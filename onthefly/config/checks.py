@@ -32,11 +32,11 @@ def check_mix(config: Config, problems: Problems) -> None:
     for stage, end in enumerate([] if uneven else [*config.schedule, None]):
         active = [name for name in training if config.data[name].weight_at(stage)]
         if not active:
-            problems.add(("data",), f"every corpus has weight 0 in stage {stage + 1}. Give one a weight.")
+            problems.add(("data",), f"every corpus has weight 0 in stage {stage}. Give one a weight.")
         elif isinstance(end, UntilEpochs) and end.corpus not in active:
             problems.add(
                 ("schedule", stage),
-                f'stage {stage + 1} would never end: "{end.corpus}" is not a training corpus with a weight in it.'
+                f'stage {stage} would never end: "{end.corpus}" is not a training corpus with a weight in it.'
                 + suggest(end.corpus, active),
             )
 
