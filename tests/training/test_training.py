@@ -250,19 +250,6 @@ def test_a_score_that_is_no_number_does_not_stay_the_best():
     assert (standing.best_step, standing.worse) == (2, 1)
 
 
-def test_layers_are_compiled_for_training_only(job, monkeypatch):
-    compile_layer, with_gradients = Layer.compile, []
-
-    def backend(graph, examples):
-        with_gradients.append(torch.is_grad_enabled())
-        return graph
-
-    monkeypatch.setattr(Layer, "compile", lambda layer, **keys: compile_layer(layer, backend=backend, **keys))
-    job.train("run", model_task="lm", torch_compile=True, train_steps=2, valid_steps=1)
-    torch.compiler.reset()
-    assert with_gradients and all(with_gradients)
-
-
 def test_training_avoids_cudnn_attention_and_explains_a_lack_of_memory(job, monkeypatch):
     def update(*arguments):
         assert not torch.backends.cuda.cudnn_sdp_enabled()
@@ -284,5 +271,6 @@ def test_compiled_layers_learn_the_same_from_one_graph_each(job, monkeypatch):
     monkeypatch.setattr(Layer, "compile", partialmethod(Layer.compile, backend=backend))
     job.keys |= STILL | {"optim": "sgd", "valid_steps": 3}
     compiled = job.train("compiled", torch_compile=True)
+    torch.compiler.reset()
     torch.testing.assert_close(compiled["model"], job.train("plain")["model"])
     assert len(graphs) == 2  # the encoder's and the decoder's, whatever the batches' shapes, and none for validation
