@@ -18,11 +18,10 @@ MODEL_OPTIONS = ("subword_model", "subword_type", "subword_vocab", "vocab_thresh
 
 def listed(config: Config, corpus: str) -> list[tuple[str, dict[str, Any], KeyPath]]:
     """The name, the inline options and the place of each transform of a corpus."""
-    own = config.data[corpus].transforms
-    path: KeyPath = ("transforms",) if own is None else ("data", corpus, "transforms")
+    path: KeyPath = ("transforms",) if config.data[corpus].transforms is None else ("data", corpus, "transforms")
     return [
         (name, inline or {}, (*path, number))
-        for number, entry in enumerate(config.transforms if own is None else own)
+        for number, entry in enumerate(config.transforms_of(corpus))
         for name, inline in (entry if isinstance(entry, dict) else {entry: None}).items()
     ]
 
@@ -101,7 +100,7 @@ def _report(
             problems.add(path, f'corpus "{corpus}" needs {key}. Set it inline, on the corpus or at the top level.')
         elif key not in given:
             problems.add(path, f"{message}.")
-        else:
+        elif not (problems.stages_unknown and isinstance(detail["input"], list)):
             hint = " A list needs one value for each stage of schedule; put quotes around text in brackets."
             hint = hint if isinstance(detail["input"], list) else ""
             problems.add(given[key][1], f"{message[0].lower()}{message[1:]}, not {detail['input']!r:.80}.{hint}")

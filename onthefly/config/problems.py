@@ -1,14 +1,16 @@
 """Collecting all that is wrong with a config, each with its place."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from onthefly.errors import ConfigError
 
 KeyPath = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
 MOST_SHOWN = 50
 
 
@@ -16,6 +18,7 @@ MOST_SHOWN = 50
 class Problems:
     places: dict[KeyPath, str] = field(default_factory=dict)  # such as ("data", "news"): "data.yaml, line 3"
     found: dict[str, None] = field(default_factory=dict)  # an ordered set
+    stages_unknown: bool = False  # if `schedule` is invalid, no list can be said to have the wrong length
 
     def add(self, path: KeyPath, message: str) -> None:
         place = next((self.places[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.places), None)
@@ -23,10 +26,10 @@ class Problems:
         self.found[": ".join(part for part in (place, key, message) if part)] = None
 
     def add_invalid(self, error: ValidationError, known: Iterable[str] = ()) -> None:
-        """Add pydantic's findings. It reports each member of a union, of which the first will do."""
-        seen = set()
-        for detail in error.errors():
-            path = tuple(part for part in detail["loc"] if not _is_type_name(part))
+        """Add pydantic's findings. It reports each member of a union, of which the first that got furthest will do."""
+        details = [(tuple(part for part in each["loc"] if not _is_type_name(part)), each) for each in error.errors()]
+        seen = {path[:length] for path, _ in details for length in range(len(path))}
+        for path, detail in details:
             message = detail["msg"].removeprefix("Value error, ").rstrip(".")
             if detail["type"] == "missing":
                 message = "this key is required"
@@ -46,6 +49,15 @@ class Problems:
         """A check of several keys names them. Within a corpus, whose name says more, only a first word counts."""
         words = [word.strip("`:,.") for word in message.split()][: 1 if path else None]
         return next((self.places[(*path, word)] for word in words if (*path, word) in self.places), None)
+
+    def checked(self, kind: type[Model], values: Mapping[str, Any]) -> Model:
+        """The options, or one error that lists every problem."""
+        try:
+            options = kind.model_validate(values)
+        except ValidationError as error:
+            self.add_invalid(error, kind.model_fields)
+        self.raise_any()
+        return options
 
     def raise_any(self) -> None:
         found = list(self.found)

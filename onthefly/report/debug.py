@@ -20,6 +20,7 @@ from onthefly.report.trace import Example, Selection, Trace, Tracer
 from onthefly.report.view import View
 from onthefly.tokens.scheme import SIDES, Pair
 from onthefly.transforms.tally import Tally
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 JSON_VERSION = 1
@@ -126,16 +127,15 @@ def _given_text(request: Request) -> Pair[list[str]] | None:
         return None
     if len(sides[0]) != len(sides[-1]):
         src, tgt = ("the source", "the target") if request.text else (request.src, request.tgt)
-        raise DataError(f"{src} has {len(sides[0]):,} lines but {tgt} has {len(sides[-1]):,}. Make them equally long.")
+        raise DataError(
+            f"{src} has {counted(len(sides[0]), 'line')} but {tgt} has {len(sides[-1]):,}. Make them equally long."
+        )
     return Pair(sides[0], sides[-1])
 
 
 def _read_lines(path: str) -> list[str]:
-    try:
-        with open_text(path) as file:
-            return split_lines(decode(file.read(), path))
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror or error}. Check the path.") from error
+    with open_text(path) as file:
+        return split_lines(decode(file.read(), path))
 
 
 def _show(records: Iterable[Trace | Replayed], as_json: bool) -> None:
@@ -157,4 +157,4 @@ def _write(examples: Iterable[Example], paths: dict[str, str]) -> None:
             count += 1
             for side, file in files.items():
                 file.write((" ".join(example[side]).replace("\n", " ") + "\n").encode())
-    log.info("Wrote %s examples to %s.", f"{count:,}", " and ".join(paths.values()))
+    log.info("Wrote %s to %s.", counted(count, "example"), " and ".join(paths.values()))

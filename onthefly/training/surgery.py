@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import yaml
 from torch import Tensor
 
+from onthefly.config.yaml_file import as_yaml
 from onthefly.errors import DataError
 from onthefly.terminal import printable
 from onthefly.tokens.scheme import SIDES, SideName
 from onthefly.training.checkpoint import Checkpoint
+from onthefly.wording import counted
 
 ENCODER = "encoder."
 # Settings that change what weights mean without changing their shapes.
@@ -21,25 +22,26 @@ def describe(path: str, with_config: bool = False) -> str:
     """A summary for a terminal, on which none of the checkpoint's own text can have an effect."""
     checkpoint = Checkpoint.read(path)
     config, vocabs = checkpoint.config, checkpoint.vocabs
-    layers = f"{config.encoder_layers} + {config.decoder_layers}" if config.has_target else config.decoder_layers
+    layers = counted(config.decoder_layers, "layer")
+    if config.has_target:
+        layers = f"{config.encoder_layers} + {config.decoder_layers} layers"
     sizes = f"{len(vocabs.src):,} source and {len(vocabs.tgt):,} target tokens"
     rows = [
         ("checkpoint", path),
         ("updates", f"{checkpoint.step:,}"),
-        ("model", f"{config.model_task}, {layers} layers, width {config.width}, {config.heads} heads"),
+        ("model", f"{config.model_task}, {layers}, width {config.width}, {counted(config.heads, 'head')}"),
         ("parameters", f"{_parameters(checkpoint.weights):,}"),
         ("vocabulary", f"{len(vocabs.tgt):,} tokens" if vocabs.src is vocabs.tgt else sizes),
         ("reserved", " ".join(dict.fromkeys(vocabs.src.reserved + vocabs.tgt.reserved))),
         ("resumable", "yes" if checkpoint.optimizer and checkpoint.loader else "no, it has only the weights"),
         *(("file", f"{name} ({len(content):,} bytes)") for name, content in checkpoint.assets.files.items()),
     ]
-    for name, corpus in config.data.items():
-        entries = config.transforms if corpus.transforms is None else corpus.transforms
-        names = [entry if isinstance(entry, str) else ", ".join(entry) for entry in entries]
+    for name in config.data:
+        names = [entry if isinstance(entry, str) else ", ".join(entry) for entry in config.transforms_of(name)]
         rows.append(("corpus", f"{name}: {', '.join(names) or 'no transforms'}"))
     lines = [f"{label + ':':<12}{value}" for label, value in rows]
     if with_config:
-        lines += ["", *yaml.safe_dump(config.to_dict(), allow_unicode=True, sort_keys=False).split("\n")[:-1]]
+        lines += ["", *as_yaml(config.to_dict()).split("\n")[:-1]]
     return "\n".join(map(printable, lines))
 
 
