@@ -114,7 +114,7 @@ def _whole(path: Path) -> Entry | None:
 def _claim(path: Path, about: str) -> Iterator[IO[bytes]]:
     """An empty file at `path` that no other process writes. It is removed afterwards, unless it was renamed."""
     while True:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=1 << 20) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

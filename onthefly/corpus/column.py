@@ -6,7 +6,7 @@ import numpy as np
 
 from onthefly.corpus.gathering import announce, gather
 from onthefly.corpus.scan import CRLF, UNUSABLE
-from onthefly.corpus.shard import FLAG_SHIFT, MARK_BYTES, Shard
+from onthefly.corpus.shard import FLAG_SHIFT, Shard
 from onthefly.errors import DataError
 from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged
@@ -54,15 +54,22 @@ class Column:
         rows = selection.rows
         stretches, flags = np.empty((len(rows), 2), np.int64), np.empty(len(rows), np.uint8)
         for number, places in selection.places.items():
-            shard = self.shards[number]
-            size = MARK_BYTES * shard.sides
-            announce(shard.marks().ctypes.data + size * rows[places], size + MARK_BYTES)
+            marks, sides = self.shards[number].marks(), self.shards[number].sides
+            _place_marks(marks.ctypes.data, marks.itemsize, sides, rows, places, stretches)
+        announce(stretches)
         for number, places in selection.places.items():
             shard = self.shards[number]
             address, room = shard.file.address + shard.start, len(shard.file.content) - shard.start
             if not _locate(shard.marks(), shard.sides, self.side, address, room, rows, places, stretches, flags):
                 raise DataError(f"the index of {shard.label} is damaged. Run `onthefly cache clean`.")
         return gather(stretches), flags
+
+
+@kernel
+def _place_marks(marks: int, size: int, sides: int, rows: Array, places: Array, stretches: Array) -> None:
+    """Write the address and length of the part of the index that each of `rows[places]` needs."""
+    for place in places:
+        stretches[place, 0], stretches[place, 1] = marks + rows[place] * sides * size, (sides + 1) * size
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from tqdm import tqdm
 
-from onthefly.corpus.mapping import PinnedFile
+from onthefly.corpus.mapping import PinnedFile, start_writing_out
 from onthefly.errors import DataError
 from onthefly.tokens.kernel import Array
 
@@ -72,6 +72,7 @@ class EntryWriter(ExitStack):
         self._unchecked += self._arrays[name].write(values if isinstance(values, bytes) else values.data)
         if self._unchecked >= SPARE_BYTES // 2:
             self.expect(0)
+            start_writing_out(self._file.fileno())  # which leaves less for `finish` to wait for
             self._unchecked = 0
 
     def finish(self) -> None:

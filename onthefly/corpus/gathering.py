@@ -28,7 +28,7 @@ def gather(stretches: Array) -> Ragged:
     Touching the map of a file that has been cut short kills a process with SIGBUS, but a system call just fails. So
     the system copies the stretches, by way of a small file in memory.
     """
-    announce(*stretches.T)
+    scattered = not announce(stretches)
     offsets = offsets_of(stretches[:, 1])
     out, first = np.empty(offsets[-1], np.uint8), 0
     with memory_file() as scratch:
@@ -36,7 +36,8 @@ def gather(stretches: Array) -> Ragged:
             end = int(np.searchsorted(offsets, offsets[first] + _BYTES_AT_ONCE))
             end = min(end, first + _STRETCHES_AT_ONCE, len(stretches))
             some, part = stretches[first:end], out[offsets[first] : offsets[end]]
-            _warm(some, out, out.ctypes.data)
+            if scattered:
+                _warm(some, out, out.ctypes.data)
             if _libc.pwritev(scratch.fileno(), some.ctypes.data, len(some), 0) != len(part):
                 raise OSError(errno.EIO, os.strerror(errno.EIO))
             os.preadv(scratch.fileno(), [part.data], 0)
@@ -44,18 +45,33 @@ def gather(stretches: Array) -> Ragged:
     return Ragged(out, offsets)
 
 
-def announce(addresses: Array, lengths: Array | int) -> None:
-    """If the stretches form long runs of neighbours, have the disk fetch all those at once, and nothing else.
+def announce(stretches: Array) -> bool:
+    """If the stretches form long runs of neighbours, have the disk fetch all those at once, and return True.
 
     Left alone, the system would wait for each in turn and read some hundred kilobytes around it. That pays only for a
     corpus that is shuffled line by line, which is small enough to end up in memory.
     """
-    ends = addresses + lengths
-    cuts = np.flatnonzero((addresses[1:] <= addresses[:-1]) | (addresses[1:] > ends[:-1] + _NEAR))
-    if (len(cuts) + 1) * _LEAST_RUN <= len(addresses):
-        for first, last in zip([0, *(cuts + 1).tolist()], [*cuts.tolist(), -1], strict=True):
-            start = int(addresses[first]) // mmap.PAGESIZE * mmap.PAGESIZE
-            _libc.madvise(start, int(ends[last]) - start, mmap.MADV_WILLNEED)
+    runs = np.empty((len(stretches) // _LEAST_RUN, 2), np.int64)
+    count = _find_runs(stretches, runs)
+    for start, end in runs[:count].tolist():
+        _libc.madvise(start - start % mmap.PAGESIZE, end - start + start % mmap.PAGESIZE, mmap.MADV_WILLNEED)
+    return count > 0
+
+
+@kernel
+def _find_runs(stretches: Array, runs: Array) -> int:
+    """Write the start and the end of each run and return their number, or 0 if `runs` cannot hold them all."""
+    count = 0
+    for i in range(len(stretches)):
+        start, end = stretches[i, 0], stretches[i, 0] + stretches[i, 1]
+        if count and runs[count - 1, 0] <= start <= runs[count - 1, 1] + _NEAR:
+            runs[count - 1, 1] = max(runs[count - 1, 1], end)
+        elif count == len(runs):
+            return 0
+        else:
+            runs[count, 0], runs[count, 1] = start, end
+            count += 1
+    return count
 
 
 @kernel

@@ -19,6 +19,7 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.mmap.restype = ctypes.c_void_p
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _MAP_FAILED = ctypes.c_void_p(-1).value
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 class MappedFile:
@@ -83,6 +84,12 @@ class WatchedFile(MappedFile):
 
     def _prepare(self, descriptor: int) -> None:
         self.check()
+
+
+def start_writing_out(descriptor: int) -> None:
+    """Have Linux begin to put a file's new pages on disk."""
+    if hasattr(_libc, "sync_file_range"):
+        _libc.sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:

@@ -7,9 +7,8 @@ import numpy as np
 
 from onthefly.corpus.compression import Chunks
 from onthefly.errors import DataError
-from onthefly.tokens.instructions import trailing_zeros
+from onthefly.tokens.instructions import matches, ones, trailing_zeros
 from onthefly.tokens.kernel import Array, helper, kernel
-from onthefly.tokens.ragged import Ragged
 
 LF, CR = ord("\n"), ord("\r")
 BAD, LONG, CRLF = 1, 2, 4  # the flags of a line
@@ -41,8 +40,10 @@ def scan(chunks: Chunks, label: str, longest: int, most_lines: int | None) -> It
 
 def line_ends(text: bytes) -> Array:
     """The position after each LF."""
-    ends = np.empty(len(text), np.int64)
-    return ends[: _find_ends(np.frombuffer(text, np.uint8), ends)]
+    content = np.frombuffer(text, np.uint8)
+    ends = np.empty(_count_lines(content) + 1, np.int64)
+    _find_ends(content, ends)
+    return ends[:-1]
 
 
 def _whole_lines(chunks: Chunks, label: str, longest: int) -> Iterator[tuple[bytes, int]]:
@@ -52,7 +53,7 @@ def _whole_lines(chunks: Chunks, label: str, longest: int) -> Iterator[tuple[byt
     any_line = False
     for chunk in chunks:
         if cut := chunk.rfind(b"\n") + 1:
-            yield b"".join([*held, memoryview(chunk)[:cut]]), left_out
+            yield chunk if cut == len(chunk) and not size else b"".join([*held, memoryview(chunk)[:cut]]), left_out
             held, size, left_out, any_line = [], 0, 0, True
         elif not any_line:
             returns += chunk.count(b"\r")
@@ -74,17 +75,12 @@ def _examine(text: bytes, ends: Array, longest: int, first_is_long: bool) -> Blo
     valid = _is_utf8(content)
     if valid and len(text) <= longest and not first_is_long and b"\r" not in text:
         return Block(text, ends, flags)
-    lines = Ragged(content, np.concatenate([[0], ends]))
-    flags[content[ends - 2] == CR] = CRLF  # before an empty first line lies the last byte, an LF
-    lengths = lines.lengths - 1 - (flags == CRLF)
     if not valid:
         flags[[not _decodes(line) for line in text.split(b"\n")[:-1]]] = BAD
-    flags[lengths > longest] = LONG
     if first_is_long:
         flags[0] = LONG
-    kept = lines.slices(lines.offsets[:-1], np.where(flags & UNUSABLE, 0, lengths) + 1)
-    kept.values[kept.offsets[1:] - 1] = LF
-    return Block(kept.values.tobytes(), ends, flags)
+    kept = np.empty_like(content)
+    return Block(kept[: _keep_usable(content, ends, longest, flags, kept)].tobytes(), ends, flags)
 
 
 def _decodes(line: bytes) -> bool:
@@ -96,13 +92,21 @@ def _decodes(line: bytes) -> bool:
 
 
 @kernel
-def _find_ends(text: Array, out: Array) -> int:
-    """Write the position after each LF, and return their number. The inner loop runs on vector registers."""
+def _count_lines(text: Array) -> np.int64:
+    count, whole = np.int64(0), len(text) // 64 * 64
+    for start in range(0, whole, 64):
+        count += np.int64(ones(matches(text, start, LF)))
+    for at in range(whole, len(text)):
+        count += text[at] == LF
+    return count
+
+
+@kernel
+def _find_ends(text: Array, out: Array) -> None:
+    """Write the position after each LF. `out` needs one place to spare."""
     found, whole = 0, len(text) // 64 * 64
     for start in range(0, whole, 64):
-        part, mask = text[start:], np.uint64(0)
-        for i in range(64):
-            mask |= np.uint64(part[i] == LF) << np.uint64(i)
+        mask = matches(text, start, LF)
         while mask:
             out[found] = start + np.int64(trailing_zeros(mask)) + 1
             found += 1
@@ -110,7 +114,21 @@ def _find_ends(text: Array, out: Array) -> int:
     for at in range(whole, len(text)):
         out[found] = at + 1  # overwritten unless this is an LF
         found += text[at] == LF
-    return found
+
+
+@kernel
+def _keep_usable(text: Array, ends: Array, longest: int, flags: Array, out: Array) -> int:
+    """Add LONG and CRLF to the flags, write the text of a `Block` to `out`, and return its size."""
+    start = size = 0
+    for line in range(len(ends)):
+        has_return = ends[line] - start > 1 and text[ends[line] - 2] == CR
+        source, target = text[start : ends[line] - 1 - has_return], out[size:]
+        flags[line] = LONG if len(source) > longest else flags[line] or CRLF * has_return
+        length = 0 if flags[line] & UNUSABLE else len(source)
+        for i in range(length):
+            target[i] = source[i]
+        target[length], start, size = LF, ends[line], size + length + 1
+    return size
 
 
 @helper

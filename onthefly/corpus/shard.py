@@ -19,7 +19,7 @@ from onthefly.corpus.scan import BAD, LONG, NOT_UTF8, Block, line_ends
 from onthefly.errors import DataError
 from onthefly.tokens.kernel import Array
 
-MARK_BYTES, FLAG_SHIFT = 8, 60
+FLAG_SHIFT = 60
 _BATCH_BYTES = 1 << 20
 
 

@@ -13,6 +13,7 @@ from onthefly.progress import progress
 
 MOST_EXPANSION = 200  # text packs by a factor of 3 to 10
 ALWAYS_UNPACKED = 1 << 30
+_LONG_LINE = 2048
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,15 @@ class Extent:
     size: int
 
     def read(self) -> Chunks:
+        """Chunks that end with a line, where one ends nearby. That spares the search for lines a copy."""
+        start, stop = self.start, self.start + self.size
         # Not through the map, where a file that is cut short meanwhile would raise SIGBUS.
         with open(self.file.path, "rb", buffering=0) as file:
-            for at in range(0, self.size, CHUNK_BYTES):
-                yield os.pread(file.fileno(), min(CHUNK_BYTES, self.size - at), self.start + at)
+            while start < stop:
+                end = start + CHUNK_BYTES
+                end = min(end + os.pread(file.fileno(), _LONG_LINE, end).find(b"\n") + 1, stop)
+                yield os.pread(file.fileno(), end - start, start)
+                start = end
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from onthefly.tokens.kernel import Deferred
 
 log = logging.getLogger(__name__)
 _ALWAYS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_HELPER: dict[str, Any] = _ALWAYS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def compile_deferred(deferred: Deferred) -> Any:
@@ -28,7 +29,7 @@ def compile_deferred(deferred: Deferred) -> Any:
     called = {name: value.compiled for name, value in _used_globals(deferred).items() if isinstance(value, Deferred)}
     function = update_wrapper(FunctionType(original.__code__, original.__globals__ | called), original)
     if deferred.role == "helper":
-        return numba.njit(no_cpython_wrapper=True, forceinline=True, **_ALWAYS)(function)
+        return numba.njit(**_HELPER)(function)
     dispatcher: Any = numba.njit(nogil=True, **_ALWAYS)(function)
     with suppress(RuntimeError):  # neither the package nor the home folder is writable
         dispatcher._cache = _KernelCache(function, _fingerprint(deferred))
@@ -39,16 +40,16 @@ class _KernelCache(FunctionCache):
     """Numba's cache, with two changes."""
 
     def __init__(self, function: Any, fingerprint: str) -> None:
-        super().__init__(function)  # type: ignore[no-untyped-call]
+        super().__init__(function)
         self._fingerprint = fingerprint
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Without first setting up the whole compiler, which takes a third of a start and which no kernel needs."""
-        return self._load_overload(signature, context)  # type: ignore[no-untyped-call]
+        return self._load_overload(signature, context)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         """Numba alone would not notice a change to a helper or a constant in another file."""
-        return super()._index_key(signature, codegen), self._fingerprint  # type: ignore[no-untyped-call]
+        return super()._index_key(signature, codegen), self._fingerprint
 
 
 def _used_globals(deferred: Deferred) -> dict[str, Any]:

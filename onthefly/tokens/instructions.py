@@ -19,6 +19,21 @@ def load_eight(typing: Any, array: Any, at: Any) -> Any:
 
 
 @instruction
+def matches(typing: Any, text: Any, at: Any, byte: Any) -> Any:
+    """`matches(text, at, byte)` has bit `i` set if `text[at + i] == byte`. It reads 64 bytes."""
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, places = ir.VectorType(ir.IntType(8), 64), ir.VectorType(ir.IntType(32), 64)
+        loaded = builder.load(_address(context, builder, signature, arguments, vector), align=1)
+        first = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
+        everywhere = builder.shuffle_vector(first, first, places([0] * 64))
+        return builder.bitcast(builder.icmp_unsigned("==", loaded, everywhere), ir.IntType(64))
+
+    return types.uint64(text, types.int64, types.uint8), generate
+
+
+@instruction
 def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """`prefetch(array, at)` starts to bring `array[at]` into the cache. A place beyond the array does no harm."""
     from numba import types
@@ -40,6 +55,16 @@ def trailing_zeros(typing: Any, number: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return number(number), generate
+
+
+@instruction
+def ones(typing: Any, number: Any) -> Any:
+    """`ones(number)` is how many of its bits are set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
 
     return number(number), generate
 

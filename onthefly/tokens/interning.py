@@ -5,12 +5,12 @@ Every text array here must have `SLACK` readable bytes after its last word.
 
 import numpy as np
 
-from onthefly.tokens.instructions import load_eight
+from onthefly.tokens.instructions import load_eight, matches, trailing_zeros
 from onthefly.tokens.kernel import Array, helper, kernel
 
 SPACE = 32
-SLACK = 16
-HALF = np.uint64(32)
+SLACK = 64
+ONE, HALF = np.uint64(1), np.uint64(32)
 LOW_HALF = np.uint64(0xFFFFFFFF)
 FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
@@ -55,10 +55,10 @@ def _find_slot(
     while slots[slot]:
         if slots[slot] >> HALF == code:
             after = slots[slot] & LOW_HALF
-            known = offsets[after - np.uint64(1)]
+            known = offsets[after - ONE]
             if offsets[after] - known == length and _equal(source, start, text, known, length):
                 break
-        slot = (slot + np.uint64(1)) & mask
+        slot = (slot + ONE) & mask
     return slot
 
 
@@ -67,15 +67,16 @@ def find_words(text: Array, line_offsets: Array, edges: Array, word_offsets: Arr
     """Write the start and the end of each word to `edges`, in turn, and the words before each line to the offsets."""
     found = np.uint64(0)
     for line in range(len(line_offsets) - 1):
-        in_word = False
-        for at in range(np.uint64(line_offsets[line]), np.uint64(line_offsets[line + 1])):
-            letter = text[at] != SPACE
-            edges[found] = at  # overwritten unless this is an edge: cheaper than a branch
-            found += np.uint64(letter != in_word)
-            in_word = letter
-        edges[found] = line_offsets[line + 1]
-        found += np.uint64(in_word)
-        word_offsets[line + 1] = found >> np.uint64(1)
+        end, in_word = line_offsets[line + 1], np.uint64(0)
+        for start in range(line_offsets[line], end + 1, 64):  # 64 bytes at a time, as bits
+            letters = ~matches(text, start, SPACE)
+            if end - start < 64:
+                letters &= (ONE << np.uint64(end - start)) - ONE
+            changes, in_word = letters ^ (letters << ONE | in_word), letters >> np.uint64(63)
+            while changes:
+                edges[found] = start + np.int64(trailing_zeros(changes))
+                found, changes = found + ONE, changes & changes - ONE
+        word_offsets[line + 1] = found >> ONE
 
 
 @kernel
@@ -91,7 +92,7 @@ def guess(source: Array, spans: Array, out: Array, slots: Array, text: Array, of
         out[i] = slots[np.uint32(out[i])] & LOW_HALF
     for i in range(len(spans)):
         after = np.uint64(max(out[i], 1))
-        start, known = spans[i, 0], offsets[after - np.uint64(1)]
+        start, known = spans[i, 0], offsets[after - ONE]
         length = offsets[after] - known
         same = (length == spans[i, 1] - start) & _equal(source, start, text, known, min(length, spans[i, 1] - start))
         out[i] = out[i] * same - 1

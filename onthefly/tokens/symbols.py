@@ -7,11 +7,10 @@ import numpy as np
 
 from onthefly.tokens import interning
 from onthefly.tokens.kernel import Array, grown
-from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.ragged import Ragged, character_edges
 from onthefly.tokens.reserved import SPECIALS, is_marker
 
 T = TypeVar("T")
-SPACE = 32
 MAX_SYMBOLS = 360_000
 MAX_BYTES = 16 << 20
 
@@ -29,6 +28,7 @@ class Symbols:
         spellings = Ragged.from_strings(self.reserved)
         self._text, self._offsets = _with_slack(spellings.values), spellings.offsets
         self._findable = np.array([is_marker(token) for token in self.reserved])
+        self._letters = np.empty(0, np.int32)  # by code point: the symbol, or -1
         self.generation = 0
         self._rehash(1 << 12)
 
@@ -45,8 +45,8 @@ class Symbols:
 
     def tokens(self, side: Ragged) -> list[list[str]]:
         """Each row as a list of strings, for code off the fast path."""
-        distinct, inverse = np.unique(side.values, return_inverse=True)
-        return side.with_values(np.array(self.strings(distinct), object)[inverse]).lists()
+        present, inverse = np.unique(side.values, return_inverse=True)
+        return side.with_values(np.array(self.strings(present), object)[inverse]).lists()
 
     def intern(self, strings: Iterable[str]) -> Array:
         """The symbol of each string, taken as text: `</s>` is not the end of a sentence."""
@@ -55,14 +55,23 @@ class Symbols:
 
     def intern_spans(self, text: Array, starts: Array, ends: Array) -> Array:
         """The symbol of each `text[start:end]`."""
-        return self._intern(text, np.stack([starts, ends], axis=1, dtype=np.int64))
+        return self._intern(_with_slack(text), np.stack([starts, ends], axis=1, dtype=np.int64))
 
     def words(self, lines: Ragged) -> Ragged:
         """Split rows of UTF-8 bytes at spaces."""
         edges = np.empty(len(lines.values) + len(lines) + 2, np.int64)
         offsets = np.zeros(len(lines) + 1, np.int64)
-        interning.find_words(lines.values, lines.offsets, edges, offsets)
-        return Ragged(self._intern(lines.values, edges[: 2 * offsets[-1]].reshape(-1, 2)), offsets)
+        text = _with_slack(lines.values)
+        interning.find_words(text, lines.offsets, edges, offsets)
+        return Ragged(self._intern(text, edges[: 2 * offsets[-1]].reshape(-1, 2)), offsets)
+
+    def letters(self, text: Ragged) -> Ragged:
+        """Split rows of UTF-8 bytes into Unicode characters."""
+        codes = np.frombuffer(text.values.tobytes().decode().encode("utf-32-le"), np.uint32)
+        self._letters = grown(self._letters, int(codes.max(initial=0)) + 1, -1)
+        new = distinct(codes[self._letters.take(codes) < 0], len(self._letters))
+        self._letters[new] = self.intern(map(chr, new.tolist()))
+        return Ragged(self._letters.take(codes), np.searchsorted(character_edges(text.values), text.offsets))
 
     def keep(self) -> None:
         """Make every symbol so far permanent."""
@@ -76,12 +85,12 @@ class Symbols:
     def trim(self) -> None:
         """If the table is full, forget the symbols since `keep`, and with them every `Cache`."""
         if self.is_full:
-            self._count = self._kept
+            self._count, self._letters = self._kept, self._letters[:0]
             self.generation += 1
             self._rehash(len(self._slots))
 
     def _intern(self, text: Array, spans: Array) -> Array:
-        text, symbols, done = _with_slack(text), np.empty(len(spans), np.int32), 0
+        symbols, done = np.empty(len(spans), np.int32), 0
         interning.guess(text, spans, symbols, self._slots, self._text, self._offsets)
         while True:
             table = self._slots, self._text, self._offsets, self._count
@@ -97,6 +106,13 @@ class Symbols:
         self._slots = np.zeros(size, np.uint64)
         self._offsets = grown(self._offsets, size // 2 + 1)
         interning.fill_slots(self._slots, self._text, self._offsets, self._count, self._findable)
+
+
+def distinct(symbols: Array, count: int) -> Array:
+    """What `np.unique` returns for numbers below `count`, in a tenth of its time."""
+    present = np.zeros(count if len(symbols) else 0, bool)
+    present[symbols] = True
+    return np.flatnonzero(present).astype(np.int32)
 
 
 def _with_slack(text: Array) -> Array:
@@ -134,9 +150,7 @@ class SymbolMap:
         self._table = grown(self._table, len(self._symbols), self._MISSING)
         result = self._table.take(values)
         if len(result) and result.min() == self._MISSING:
-            is_new = np.zeros(len(self._table), bool)
-            is_new[values[result == self._MISSING]] = True
-            new = np.flatnonzero(is_new).astype(np.int32)
+            new = distinct(values[result == self._MISSING], len(self._table))
             self._table[new] = self._compute(new)
             result = self._table.take(values)
         return result

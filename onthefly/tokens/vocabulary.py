@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
@@ -95,7 +95,7 @@ class Vocabulary:
         ids[known] = np.fromiter(self.text_ids.values(), np.int32)
         specials = {UNK: self.unk, PAD: self.pad, BOS: self.bos, EOS: self.eos}
         ids[: symbols.reserved_count] = [specials.get(t, self.ids.get(t, self.unk)) for t in symbols.reserved]
-        return partial(ids.take, mode="clip")
+        return lambda values: ids.take(values, mode="clip")
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as a checkpoint stores them."""

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from onthefly.tokens.interning import SPACE
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SideName
-from onthefly.tokens.symbols import SPACE
 from onthefly.transforms.base import Context, Transform
 from onthefly.transforms.choice import Share, ordinary_places
 from onthefly.transforms.chunk import Chunk

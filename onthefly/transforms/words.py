@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from onthefly.errors import ConfigError
+from onthefly.tokens.interning import SPACE
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import WORDS, SideName
-from onthefly.tokens.symbols import SPACE, Symbols
+from onthefly.tokens.symbols import Symbols
 from onthefly.transforms.base import Context
 
 

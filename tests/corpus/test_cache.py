@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from onthefly.corpus.cache import Cache, remove_unused
-from onthefly.corpus.mapping import gather
+from onthefly.corpus.gathering import gather
 from onthefly.errors import DataError
 
 TEXT = "".join(f"line number {row} of a corpus that fills some pages\n" for row in range(5000))

@@ -41,6 +41,21 @@ def test_only_spaces_separate_words_and_equal_words_have_one_symbol(lines):
     assert len(set(words.values.tolist())) == len({word for line in expected for word in line})
 
 
+def test_words_are_found_wherever_they_meet_the_edge_of_a_vector():
+    lines = [" " * gap + "x" * size + tail for gap in (0, 1, 63, 64) for size in range(131) for tail in ("", " ", " y")]
+    symbols = Symbols()
+    assert symbols.tokens(symbols.words(Ragged.from_strings(lines))) == [line.split() for line in lines]
+
+
+def test_letters_are_those_of_python_also_after_the_table_forgot_them(monkeypatch):
+    monkeypatch.setattr(symbols_module, "MAX_SYMBOLS", 1)
+    symbols = Symbols()
+    for words in (["né語", "", "\0\U0010ffff"], ["x", "語n"]):
+        assert symbols.tokens(symbols.letters(Ragged.from_strings(words))) == [list(word) for word in words]
+        symbols.trim()
+    assert symbols.generation == 2
+
+
 def test_the_table_grows():
     symbols, words = Symbols(), [f"word{number}" * (number % 7 + 1) for number in range(30000)]
     numbers = symbols.intern(words)

@@ -24,7 +24,6 @@ from onthefly.transforms.subwords.base import (
     read_model,
 )
 from onthefly.transforms.subwords.joining import join_between_tags
-from onthefly.transforms.subwords.letters import letters_of
 from onthefly.transforms.subwords.merges import Dropout, Merges
 from onthefly.transforms.subwords.restriction import Allowed, Split
 from onthefly.transforms.subwords.store import sparing
@@ -132,7 +131,7 @@ class BpeModel:
         return pieces.with_values(units)
 
     def _letters(self, words: Array) -> Ragged:
-        letters = letters_of(self.symbols, self.symbols.spellings.select(words))
+        letters = self.symbols.letters(self.symbols.spellings.select(words))
         continued = self._continued(letters.values)
         if self.separate_end:
             rows = np.flatnonzero(letters.lengths)

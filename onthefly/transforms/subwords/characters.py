@@ -15,7 +15,7 @@ from onthefly.tokens.scheme import SPACER, SideName
 from onthefly.tokens.symbols import Symbols
 from onthefly.transforms.subwords.base import Segmenter, Tokenizer
 from onthefly.transforms.subwords.joining import join_spaced
-from onthefly.transforms.subwords.letters import atoms_pattern, interned, letters_of
+from onthefly.transforms.subwords.letters import atoms_pattern, interned
 from onthefly.transforms.subwords.restriction import Split, into_characters
 from onthefly.transforms.subwords.store import Splits
 
@@ -64,5 +64,5 @@ def _spell(symbols: Symbols, atoms: tuple[str, ...], words: Array) -> Ragged:
     if atoms:
         letters = interned(symbols, list(map(atoms_pattern(atoms).findall, symbols.strings(words))))
     else:
-        letters = letters_of(symbols, symbols.spellings.select(words))
+        letters = symbols.letters(symbols.spellings.select(words))
     return letters.framed(symbols.intern([SPACER.starts]).tolist(), ())

@@ -22,7 +22,6 @@ from onthefly.transforms.subwords.base import AlphaOptions, ModelOptions, NbestO
 from onthefly.transforms.subwords.huggingface_file import TokenizerFile
 from onthefly.transforms.subwords.joining import BYTE_PIECE, glued, join_between_tags
 from onthefly.transforms.subwords.lattice import Lattices
-from onthefly.transforms.subwords.letters import letters_of
 from onthefly.transforms.subwords.store import sparing
 from onthefly.transforms.subwords.unigram import Unigram
 from onthefly.transforms.subwords.wrapper import Wrapper
@@ -139,7 +138,7 @@ class HuggingFaceModel:
     def _spell(self, words: Array) -> Ragged:
         ids = self.file.vocabulary.ids
         whole = np.flatnonzero([word in ids and word not in self._scores for word in self.symbols.strings(words)])
-        letters = letters_of(self.symbols, self.symbols.spellings.select(words))
+        letters = self.symbols.letters(self.symbols.spellings.select(words))
         return letters.with_rows(whole, Ragged(words[whole], np.arange(len(whole) + 1)))
 
 

@@ -27,7 +27,7 @@ class TokenizerFile:
     """Hides the differences between the library's versions 0.x and 1.x."""
 
     def __init__(self, assets: Assets, name: str) -> None:
-        self._name, self._module = name, import_extra("tokenizers", "huggingface", PURPOSE)
+        self._module = import_extra("tokenizers", "huggingface", PURPOSE)
         text = decode(assets.read(name, _fetch), name)
         try:
             self.spec: dict[str, Any] = json.loads(text)

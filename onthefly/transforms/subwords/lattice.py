@@ -12,7 +12,6 @@ import numpy as np
 from onthefly.tokens.kernel import Array, helper, kernel
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.symbols import Symbols
-from onthefly.transforms.subwords.letters import letters_of
 from onthefly.transforms.subwords.pairs import ABSENT, table_of, value_of
 
 EDGE = np.dtype([("piece", np.int32), ("jump", np.int32), ("value", np.float32)], align=True)
@@ -34,7 +33,7 @@ class Lattices:
         unknown: Callable[[Ragged], Array | float],
     ) -> None:
         self._spell, self._unknown = spell, unknown
-        letters = letters_of(symbols, symbols.spellings.select(pieces))
+        letters = symbols.letters(symbols.spellings.select(pieces))
         self._trie, ends, size = _trie_of(letters)
         self._nodes = np.full(size, np.array((END, 0, 0), EDGE))
         self._nodes["piece"][ends], self._nodes["value"][ends] = pieces, scores

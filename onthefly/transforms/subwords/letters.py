@@ -1,18 +1,12 @@
-"""Words as rows of letters, each of which is the symbol of one Unicode character."""
+"""Splitting words in Python, where no kernel does it."""
 
 import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from onthefly.tokens.ragged import Ragged, character_edges
+from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.symbols import Symbols
-
-
-def letters_of(symbols: Symbols, text: Ragged) -> Ragged:
-    """The letters of each row of UTF-8 bytes."""
-    edges = character_edges(text.values)
-    return Ragged(symbols.intern_spans(text.values, edges[:-1], edges[1:]), np.searchsorted(edges, text.offsets))
 
 
 def atoms_pattern(atoms: Iterable[str]) -> re.Pattern[str]:

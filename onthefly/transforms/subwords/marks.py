@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onthefly.tokens.kernel import Array, grown, kernel
-from onthefly.tokens.symbols import Symbols
+from onthefly.tokens.symbols import Symbols, distinct
 
 PLAIN, MARKED, UNTESTED = 0, 1, 2
 
@@ -24,7 +24,7 @@ class Marks:
         places = np.empty(len(tokens), np.int64)
         places = places[: _find_unusual(np.ascontiguousarray(tokens), self._states, places)]
         unusual = tokens[places]
-        new = np.unique(unusual[self._states[unusual] == UNTESTED])
+        new = distinct(unusual[self._states[unusual] == UNTESTED], len(self._states))
         if len(new):
             self._states[new] = [self._test(token) for token in self._symbols.strings(new)]
         return places[self._states[unusual] == MARKED]

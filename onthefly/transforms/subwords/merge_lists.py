@@ -12,7 +12,7 @@ import numpy as np
 from onthefly.tokens.instructions import trailing_zeros
 from onthefly.tokens.kernel import Array, helper, kernel
 from onthefly.tokens.random import uniform
-from onthefly.transforms.subwords.pairs import ABSENT, value_of
+from onthefly.transforms.subwords.pairs import ABSENT, expect, value_of
 
 # A word's record is three counts, its pieces if no merge is dropped, and then entries of a number and a set:
 #   two with the merges that are ready, and at least half ready, from the start;
@@ -107,6 +107,8 @@ def _find_merges(units: Array, table: Array, spans: Array, ending: Array, latest
     starts there.
     """
     count = size = ending[0] = 0
+    for end in range(1, len(units)):
+        expect(table, units[end - 1], units[end])
     for end in range(1, len(units) + 1):
         right = ending[end] = latest[end - 1] = size
         spans[size].start, spans[size].end, spans[size].unit, spans[size].wholes = end - 1, end, units[end - 1], 0
@@ -122,6 +124,7 @@ def _find_merges(units: Array, table: Array, spans: Array, ending: Array, latest
                     span, latest[start] = spans[size], size
                     span.start, span.end, span.unit, span.wholes = start, end, merge & 0xFFFFFFFF, 0
                     size += 1
+                    expect(table, span.unit, units[min(end, len(units) - 1)])
                 at, order = count, merge >> 32 << 32 | start
                 while at and found[at - 1].order > order:
                     found[at] = found[at - 1]

@@ -26,7 +26,6 @@ from onthefly.transforms.base import Context
 from onthefly.transforms.subwords.base import MAX_NBEST, Segmenter, Tokenizer, require_words
 from onthefly.transforms.subwords.joining import is_tag, join_spaced
 from onthefly.transforms.subwords.lattice import Lattices
-from onthefly.transforms.subwords.letters import letters_of
 from onthefly.transforms.subwords.pretokenize import PRETOKENS
 from onthefly.transforms.subwords.restriction import Allowed, Split, best_split, into_characters
 from onthefly.transforms.subwords.store import Splits, sparing
@@ -130,7 +129,7 @@ class Lexicon:
             self._checked = True
             if SPACER.starts.encode() not in text.values.tobytes():
                 log.warning("%s marks words with spacers, but the text has none. Put pretokenize first.", self._path)
-        return letters_of(self.symbols, text)
+        return self.symbols.letters(text)
 
     def _unknown_scores(self, words: Ragged) -> Array:
         """An unlisted letter costs as much as adding its whole word to the lexicon would."""

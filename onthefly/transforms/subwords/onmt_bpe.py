@@ -15,7 +15,6 @@ from onthefly.tokens.symbols import SymbolMap
 from onthefly.transforms.base import Context
 from onthefly.transforms.subwords.bpe import END, read_merges
 from onthefly.transforms.subwords.joining import glued, is_tag
-from onthefly.transforms.subwords.letters import letters_of
 from onthefly.transforms.subwords.merges import Dropout, Merges
 from onthefly.transforms.subwords.onmt_library import is_mark
 from onthefly.transforms.subwords.store import sparing
@@ -73,7 +72,7 @@ class OnmtBpe:
         return letters.with_values(units)
 
     def _letters(self, words: Array) -> Ragged:
-        letters = letters_of(self._symbols, self._symbols.spellings.select(words))
+        letters = self._symbols.letters(self._symbols.spellings.select(words))
         follows, positions = self._is_mark(letters.values) > 0, letters.positions()
         for distance in range(1, 5):
             follows |= np.roll(letters.values == self._escape, distance) & (positions >= distance)

@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from onthefly.tokens.instructions import prefetch
 from onthefly.tokens.kernel import Array, helper, kernel
 
 ABSENT = -1
 
 
 def table_of(left: Array, right: Array, values: Array) -> Array:
-    """Rows of (key, value), at least half of them empty. Of a repeated pair, the first value counts."""
-    table = np.full((1 << (2 * len(values) + 1).bit_length(), 2), ABSENT, np.int64)
+    """Rows of (key, value), mostly empty, so that a search ends soon. Of a repeated pair, the first value counts."""
+    table = np.full((1 << (4 * len(values) + 1).bit_length(), 2), ABSENT, np.int64)
     _fill(table, left.astype(np.int64) << 32 | right, values.astype(np.int64))
     return table
 
@@ -22,9 +23,19 @@ def value_of(table: Array, left: int, right: int) -> int:
 
 
 @helper
+def expect(table: Array, left: int, right: int) -> None:
+    """Have the pair's row on its way for a later `value_of`."""
+    prefetch(table, 2 * np.int64(_home(table, left << 32 | right)))
+
+
+@helper
+def _home(table: Array, key: int) -> np.uint64:
+    return np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(36) & np.uint64(len(table) - 1)
+
+
+@helper
 def _slot(table: Array, key: int) -> np.uint64:
-    mask = np.uint64(len(table) - 1)
-    slot = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(36) & mask
+    mask, slot = np.uint64(len(table) - 1), _home(table, key)
     while table[slot, 0] != key and table[slot, 0] != ABSENT:
         slot = (slot + np.uint64(1)) & mask
     return slot

@@ -15,7 +15,7 @@ from onthefly.transforms.base import Context
 from onthefly.transforms.subwords.base import read_model
 from onthefly.transforms.subwords.joining import byte_pieces, join_spaced
 from onthefly.transforms.subwords.lattice import Lattices
-from onthefly.transforms.subwords.letters import atoms_pattern, interned, letters_of
+from onthefly.transforms.subwords.letters import atoms_pattern, interned
 from onthefly.transforms.subwords.marks import Marks
 from onthefly.transforms.subwords.merges import Dropout, Merges
 from onthefly.transforms.subwords.restriction import Allowed, best_split
@@ -100,7 +100,7 @@ class SpmModel:
         return piece not in self._used and (len(piece) == 1 or self.file.algorithm == Algorithm.WORD)
 
     def _letters(self, words: Array) -> Ragged:
-        return letters_of(self.symbols, self.file.normalize_rows(self.symbols.spellings.select(words)))
+        return self.symbols.letters(self.file.normalize_rows(self.symbols.spellings.select(words)))
 
     def _found(self, pattern: re.Pattern[str], words: Array) -> Ragged:
         return interned(
