@@ -47,7 +47,7 @@ def _build(args: argparse.Namespace) -> None:
     for name in config.data:
         if plan.steps[name][0]:
             Pipeline(plan, [name], "valid" if name in config.names("valid") else "train").size(name)
-        print(f"{name}: {plan.corpora[name].size:,} lines", flush=True)
+        print(f"{name}: {counted(plan.corpora[name].size, 'line')}", flush=True)
 
 
 def _list(folder: Path, sizes: dict[Path, int]) -> None:

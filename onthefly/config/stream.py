@@ -196,7 +196,7 @@ class CountingOptions(Options):
     n_sample: Annotated[int, Field(ge=-1)] = 0
     """`build_vocab` counts this many lines of each corpus (0 or -1: all). `train` writes as many samples and exits."""
     num_threads: PositiveInt | None = None
-    """Counting processes. The default is one for each core, up to 8, or none for a small corpus."""
+    """Processes that count. The default is one for each core, up to 8, and fewer for a small corpus."""
     learn_subwords: bool = False
     """Learn one subword model for both sides before counting, and write it to `src_subword_model`."""
     learn_subwords_size: PositiveInt = 32000

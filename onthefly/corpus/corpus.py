@@ -20,6 +20,7 @@ from onthefly.errors import DataError
 from onthefly.progress import progress
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged, offsets_of
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 _CHECKED_AT_ONCE = 8192
@@ -156,7 +157,7 @@ def _report_unusable(name: str, sides: list[list[Shard]], longest: int) -> None:
     for shards in sides:
         size, bad, long = (sum(shard.entry.notes[key] for shard in shards) for key in ("size", "bad", "long"))
         if size == 0:
-            others = f", like the other {len(shards) - 1:,} files" if len(shards) > 1 else ""
+            others = f", like {counted(len(shards) - 1, 'other file')}" if len(shards) > 1 else ""
             raise DataError(f"{shards[0].label} has no lines{others}. Fill it, or remove the corpus.")
         if bad:
             _report_bad(name, bad, size, next(fault for shard in shards if (fault := shard.entry.notes["fault"])))

@@ -19,6 +19,7 @@ from onthefly.corpus.shard import Shard, ShardWriter, bad_line
 from onthefly.corpus.source import Source
 from onthefly.errors import DataError
 from onthefly.progress import progress
+from onthefly.wording import counted
 
 _RECORD_KEYS = {"columns", "header", "src_field", "tgt_field", "separator"}
 
@@ -137,7 +138,7 @@ class Indexer:
             shard.finish()
 
         digest = xxhash.xxh3_128_hexdigest(json.dumps(sides).encode())
-        entry = self._get(("strings", digest, longest), None, f"a list of {len(sides[0]):,} lines", write)
+        entry = self._get(("strings", digest, longest), None, f"a list of {counted(len(sides[0]), 'line')}", write)
         return Shard("the list", entry, entry, 0)
 
     def _get(self, subject: object, state: object, about: str, write: Callable[[EntryWriter], None]) -> Entry:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from onthefly.options import Many, Options
+from onthefly.wording import counted
 
 
 def _as_text(value: Any) -> Any:
@@ -117,6 +118,6 @@ class CorpusFiles(Options):
             raise ValueError("path_align needs a corpus with a source and a target side")
         if self.src is not None and self.tgt is not None and len(self.src) != len(self.tgt):
             raise ValueError(
-                f"src has {len(self.src):,} lines but tgt has {len(self.tgt):,}. They must be equally long"
+                f"src has {counted(len(self.src), 'line')} but tgt has {len(self.tgt):,}. They must be equally long"
             )
         return self

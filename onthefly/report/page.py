@@ -18,7 +18,7 @@ from onthefly.report.figures import number, percent
 from onthefly.report.findings import Findings
 from onthefly.terminal import printable
 from onthefly.tokens.kernel import Array
-from onthefly.tokens.scheme import SIDES
+from onthefly.tokens.scheme import SIDES, sides_of
 
 MOST_CHARTS = 12  # each takes a tenth of a second
 MOST_TOKENS, MOST_CHARACTERS, COMMONEST = 150, 200, 24
@@ -78,7 +78,7 @@ def page(findings: Findings, warnings: list[str], title: str) -> str:
 def _usages(findings: Findings) -> list[Usage]:
     config, usages = findings.config, []
     groups = {"Source tokens": SIDES[:1], "Target tokens": SIDES[1:]}
-    for title, sides in ({"Tokens": SIDES[: 1 + config.has_target]} if config.has_one_vocabulary else groups).items():
+    for title, sides in ({"Tokens": sides_of(config.has_target)} if config.has_one_vocabulary else groups).items():
         tokens = findings.plan.vocabs.of(sides[0]).tokens
         shares = np.zeros(len(tokens))
         for name, share in findings.line_shares.items():

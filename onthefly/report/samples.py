@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from onthefly.files import expand, replacing
 from onthefly.stream.pipeline import CHUNK_LINES, Pipeline
 from onthefly.stream.plan import Plan
-from onthefly.tokens.scheme import SIDES
+from onthefly.tokens.scheme import sides_of
 from onthefly.transforms.base import Mode
 from onthefly.transforms.tally import Tally
 from onthefly.wording import counted
@@ -24,7 +24,7 @@ def write_samples(plan: Plan, mode: Mode = "train") -> None:
         wanted = config.n_sample if config.n_sample > 0 else None
         stem = folder / f"{name.replace('/', '_')}.sample"
         with ExitStack() as stack:
-            files = {side: stack.enter_context(replacing(f"{stem}.{side}")) for side in SIDES[: 1 + config.has_target]}
+            files = {side: stack.enter_context(replacing(f"{stem}.{side}")) for side in sides_of(config.has_target)}
             for start in range(0, size, CHUNK_LINES):
                 units, epochs = pipeline.draw(name, max(config.seed, 0), start, min(size, start + CHUNK_LINES))
                 for chunk in pipeline.chunks(name, 0, max(config.seed, 0), units, epochs, Tally()):

@@ -14,7 +14,8 @@ from onthefly.stream.pipeline import CHUNK_LINES
 from onthefly.stream.plan import Plan
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
-from onthefly.tokens.scheme import SIDES, Pair, SideName
+from onthefly.tokens.scheme import SIDES, Pair, SideName, sides_of
+from onthefly.transforms.chain import finished
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.tally import Tally
 
@@ -83,7 +84,7 @@ class Tracer:
         self.builder = Builder(replace(plan, config=config.model_copy(update={"data": data})), split=split)
         self.plan, self.pipeline, self.stage = plan, self.builder.pipeline, stage
         self.seed = config.seed if split == "train" else 0
-        self.sides = SIDES[: 1 + config.has_target]
+        self.sides = sides_of(config.has_target)
 
     def in_stage(self, stage: int) -> "Tracer":
         other = copy(self)
@@ -125,7 +126,7 @@ class Tracer:
     def results(self, selection: Selection, tally: Tally) -> Iterator[Example]:
         """Only what comes out at the end, which is quick for many lines."""
         for part in selection.parts(CHUNK_LINES):
-            *_, (_, chunk) = self.stages(part, tally)
+            chunk = finished(self.stages(part, tally))
             yield from self._examples(self.builder.fitting(part.corpus, chunk, tally))
 
     def stages(self, selection: Selection, tally: Tally) -> Iterator[tuple[str, Chunk]]:

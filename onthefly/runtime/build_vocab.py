@@ -21,6 +21,7 @@ from onthefly.stream.subword_sample import learn_model, model_to_learn
 from onthefly.stream.vocabularies import dictated, vocabulary_files
 from onthefly.tokens.vocabulary_file import write_vocabulary
 from onthefly.transforms.assets import Assets
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 MOST_PROCESSES = 8
@@ -73,7 +74,7 @@ def _count(plan: Plan, early: EarlyStart) -> Counts:
         dropped = corpus.get("dropped", {})
         reasons = "".join(f"; {amount:,} dropped ({reason})" for reason, amount in dropped.items())
         level = logging.WARNING if 2 * sum(dropped.values()) > corpus["lines"] else logging.INFO
-        log.log(level, 'corpus "%s": %s lines%s.', name, f"{corpus['lines']:,}", reasons)
+        log.log(level, 'corpus "%s": %s%s.', name, counted(corpus["lines"], "line"), reasons)
     return counts
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, DataError
-from onthefly.files import expand, read_bytes, replacing
+from onthefly.files import expand, naming_write_errors, read_bytes, replacing
 from onthefly.runtime.dealer import Dealer
 from onthefly.runtime.lifeline import STOP_SIGNALS
 from onthefly.runtime.ranks import resolve_seed
@@ -26,6 +26,7 @@ from onthefly.stream.state import State, dump, restore
 from onthefly.stream.tsv import TsvBuilder
 from onthefly.stream.vocabularies import has_vocabulary, load_vocabularies
 from onthefly.stream.walk import Stretch
+from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 FORMAT, VERSION = "onthefly stream", 1
@@ -38,7 +39,7 @@ def write_stream(config: Config, descriptor: int, state_path: str | None = None)
     course = Course(_open_plan(config), "train")
     if state_path and expand(state_path).exists():
         state = _read_state(state_path, course)
-        log.info("Resuming after %s lines, as %s says.", f"{state.place.index:,}", state_path)
+        log.info("Resuming after %s, as %s says.", counted(state.place.index, "line"), state_path)
     else:
         state = State.fresh(course, resolve_seed(config.seed, 1), 1)
     writer = _Writer(course, state, descriptor, state_path)
@@ -146,10 +147,6 @@ class _Writer:
             raise SystemExit(128 + number)
 
     def _write_all(self, data: memoryview) -> None:
-        try:
+        with naming_write_errors("to standard output"):
             while data := data[os.write(self._descriptor, data) :]:
                 self._room.poll()
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise DataError(f"cannot write to standard output: {error.strerror}. Check where it goes.") from error

@@ -16,7 +16,7 @@ from onthefly.tokens.symbols import Symbols
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.transforms.assets import Assets
 from onthefly.transforms.base import Context
-from onthefly.transforms.chain import RUNS_IN, Chain
+from onthefly.transforms.chain import RUNS_IN, Chain, finished
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.step import Step
 from onthefly.transforms.tally import Tally
@@ -76,8 +76,8 @@ class Codec:
         )
         # The input goes to the side that ends up as the source, which is how `reverse` is skipped.
         chunk = chunk.keep(chunk.src.lengths > 0)
-        for _, chunk in self._chain.stages(chunk.swapped() if self._chain.swaps_from(0) else chunk, Tally()):  # noqa: B007, B020
-            pass
+        chunk = chunk.swapped() if self._chain.swaps_from(0) else chunk
+        chunk = finished([("read", chunk), *self._chain.stages(chunk, Tally())])
         return chunk.truncated(self._config.src_seq_length_trunc, 0)
 
     def _target_prefix(self) -> list[int]:

@@ -12,7 +12,7 @@ from onthefly.stream.bucket import Order
 from onthefly.stream.pipeline import Pipeline
 from onthefly.stream.plan import Plan
 from onthefly.tokens.kernel import Array, grown
-from onthefly.tokens.scheme import SIDES, Pair
+from onthefly.tokens.scheme import SIDES, Pair, sides_of
 from onthefly.transforms.base import Transform
 from onthefly.transforms.tally import Tally
 from onthefly.transforms.trail import Trail
@@ -113,5 +113,5 @@ def _add_inventory(pipeline: Pipeline, tokens: Pair[Counter[str]]) -> None:
     }
     for chain in distinct.values():
         added = chain.inventory(characters)
-        for side in SIDES[: 1 + pipeline.plan.config.has_target]:
+        for side in sides_of(pipeline.plan.config.has_target):
             tokens.of(side).update(dict.fromkeys(added.of(side), 0))

@@ -14,7 +14,7 @@ from onthefly.tokens.random import Random, key_of
 from onthefly.tokens.scheme import UNSEGMENTED, Pair
 from onthefly.tokens.symbols import Symbols
 from onthefly.transforms.base import Context, Joiner, Mode
-from onthefly.transforms.chain import Chain
+from onthefly.transforms.chain import Chain, finished
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.tally import Tally
 from onthefly.transforms.trail import Trail
@@ -67,9 +67,7 @@ class Pipeline:
         """The finished examples. The symbols of one chunk are valid until the next is asked for."""
         for first in range(0, len(units), CHUNK_LINES):
             part = slice(first, first + CHUNK_LINES)
-            for _, chunk in self.stages(name, stage, seed, units[part], epochs[part], tally):  # noqa: B007
-                pass
-            yield chunk
+            yield finished(self.stages(name, stage, seed, units[part], epochs[part], tally))
 
     def stages(
         self, name: str, stage: int, seed: int, units: Array, epochs: Array, tally: Tally

@@ -214,7 +214,7 @@ def _compare(stored: _Stored, course: Course, stage: int, seed: int) -> tuple[se
     settings = dict(stored.settings)
     changes += [f"the {key} changed" for key, value in _settings(course, stage).items() if settings.get(key) != value]
     if stage != stored.stage:
-        changes.append(f"the schedule now has stage {stage + 1} here, not {stored.stage + 1}")
+        changes.append(f"the schedule now has stage {stage} here, not {stored.stage}")
     if seed != stored.seed:
         changes.append(f"the seed changed from {stored.seed} to {seed}")
     if stored.stream_version != STREAM_VERSION:

@@ -13,7 +13,7 @@ from onthefly.errors import ConfigError
 from onthefly.stream.draw import draw
 from onthefly.stream.pipeline import Pipeline
 from onthefly.stream.plan import Plan
-from onthefly.tokens.scheme import SIDES
+from onthefly.tokens.scheme import SIDES, sides_of
 from onthefly.transforms.step import Step
 from onthefly.transforms.subwords.learn import learn
 from onthefly.transforms.subwords.onmt import OnmtTokenize
@@ -54,7 +54,7 @@ def _sample(plan: Plan) -> Iterator[str]:
     for name, count in sample_sizes(plan, {name: pipeline.size(name) for name in pipeline.chains}).items():
         units = draw(max(config.seed, 0), name, pipeline.size(name), 0, count)
         for chunk in pipeline.chunks(name, 0, 0, units, np.zeros_like(units), Tally()):
-            for side in SIDES[: 1 + (config.has_target and config.data[name].parallel)]:
+            for side in sides_of(config.has_target and config.data[name].parallel):
                 words = chunk.side(side)
                 text = words.delete(np.flatnonzero(words.values < pipeline.symbols.reserved_count))
                 yield from map(" ".join, pipeline.symbols.tokens(text))

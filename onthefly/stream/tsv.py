@@ -7,7 +7,7 @@ from onthefly.stream.pipeline import Pipeline
 from onthefly.stream.plan import Plan
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
-from onthefly.tokens.scheme import SIDES
+from onthefly.tokens.scheme import sides_of
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.tally import Tally
 from onthefly.transforms.trail import Trail
@@ -54,7 +54,7 @@ class TsvBuilder:
         spellings = self._pipeline.symbols.spellings
         columns = [
             _without_breaks(_joined(spellings.select(side.values).framed([], [SPACE]), side.offsets))
-            for side in map(chunk.side, SIDES[: 1 + self._config.has_target])
+            for side in map(chunk.side, sides_of(self._config.has_target))
         ]
         if self._aligned:
             columns.append(_pharaoh(Ragged.empty(len(chunk)) if chunk.links is None else chunk.alignment()))

@@ -10,7 +10,7 @@ from onthefly.stream.examples import Examples
 from onthefly.stream.plan import Plan
 from onthefly.stream.vocabularies import vocabulary_files
 from onthefly.tokens.ragged import Ragged
-from onthefly.tokens.scheme import SIDES, WORDS, Pair, Scheme
+from onthefly.tokens.scheme import SIDES, WORDS, Pair, Scheme, sides_of
 from onthefly.tokens.symbols import Symbols
 from onthefly.tokens.vocabulary_file import read_vocabulary
 from onthefly.transforms.chunk import Chunk
@@ -28,7 +28,7 @@ class UnknownCheck:
 
     def add(self, chunk: Chunk, encoded: Examples, schemes: Pair[Scheme]) -> None:
         config = self._plan.config
-        for side in SIDES[: 1 + config.has_target]:
+        for side in sides_of(config.has_target):
             symbols = chunk.side(side).values
             ids = encoded.sides["src"] if side == "src" and config.has_target else _unframed(encoded)
             lacking = symbols[

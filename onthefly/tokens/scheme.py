@@ -8,6 +8,10 @@ SideName = Literal["src", "tgt"]
 SIDES: tuple[SideName, SideName] = ("src", "tgt")
 
 
+def sides_of(has_target: bool) -> tuple[SideName, ...]:
+    return SIDES if has_target else SIDES[:1]
+
+
 class Pair(NamedTuple, Generic[T]):
     """One thing for each side."""
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+from onthefly.runtime.lifeline import STOP_SIGNALS
+
 ECHO_SECONDS = 1.0
 """One Ctrl-C can arrive twice: from the terminal, and from a launcher that passes it on."""
 

@@ -2,8 +2,8 @@
 
 import time
 import traceback
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -121,6 +121,11 @@ class Chain:
         line = line or (int(chunk.line[0]) if len(chunk) == 1 else 0)
         place = f'corpus "{self.corpus}"' + (f", line {line:,}" if line else "")
         return TransformError(f"{place}: the transform {label} failed: {_describe(error)}")
+
+
+def finished(stages: Iterable[tuple[str, Chunk]]) -> Chunk:
+    """The last of the chunks. The others are let go as they come."""
+    return deque(stages, maxlen=1)[0][1]
 
 
 def _dropped(before: Chunk, after: Chunk) -> int:

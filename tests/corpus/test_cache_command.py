@@ -22,7 +22,7 @@ def test_build_list_and_clean(desk):
     assert set(cache("build", "-config", "data.yaml").splitlines()) == {
         "pairs: 2 lines",
         "mono: 2 lines",
-        "valid: 1 lines",
+        "valid: 1 line",
     }
     assert [line.split()[1] for line in cache("list", "-config", "data.yaml").splitlines()] == [
         "de",

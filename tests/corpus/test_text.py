@@ -211,7 +211,7 @@ def test_real_corpora_equal_their_files(desk, shared):
         ({"path_tsv": "a", "fields": [3]}, "name it"),
         ({"path_jsonl": "a"}, "needs src_field"),
         ({"path_src": "a", "path_align": "b"}, "source and a target"),
-        ({"src": ["a"], "tgt": []}, "src has 1 lines but tgt has 0"),
+        ({"src": ["a"], "tgt": []}, "src has 1 line but tgt has 0"),
     ],
 )
 def test_keys_that_do_not_go_together_are_refused(keys, message):

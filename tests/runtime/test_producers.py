@@ -1,5 +1,7 @@
 import json
+import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from streams import config, numbered, rows, signatures, take, write_lines
 
 import onthefly
 from onthefly import Loader
+from onthefly.runtime.build_vocab import build_vocab
 
 TESTS = str(Path(__file__).parents[1])
 RANKS_SCRIPT = """
@@ -35,6 +38,17 @@ def fault(example, rng, action: str, marker: str = ""):
         if marker:
             open(marker, "w").close()
         {"exit": lambda: os._exit(9), "hang": lambda: time.sleep(600), "raise": lambda: 1 / 0, "none": int}[action]()
+    return example
+"""
+SLOW = """
+import os, time
+import onthefly
+
+@onthefly.transform(when="always")
+def slow(example, rng, parent: int, culprit: str):
+    if example.line > 64 and culprit == ("command" if os.getpid() == parent else "producer"):
+        raise ValueError(f"in the {culprit}")
+    time.sleep(0.001)
     return example
 """
 
@@ -158,3 +172,43 @@ def test_a_closed_loader_keeps_its_place_and_a_dropped_one_leaves_no_process(noi
     assert seen + signatures(loader, 5) == signatures(Loader(noisy), 10)
     del loader
     assert producers() == []
+
+
+def test_the_producer_that_starts_with_the_loader_makes_the_first_batch(noisy):
+    with Loader(noisy | {"num_workers": 1}) as loader:
+        [early] = producers()
+        child = multiprocessing.get_context("fork").Process(target=loader.close)
+        child.start()
+        child.join()
+        pickle.loads(pickle.dumps(loader)).close()
+        next(loader)
+        assert producers() == [early]
+
+
+def test_a_loader_that_is_never_iterated_leaves_no_process(noisy):
+    settings = noisy | {"num_workers": 1}
+    Loader(settings)
+    assert producers() == []
+    (kept := Loader(settings)).close()
+    assert producers() == []
+    with pytest.raises(onthefly.DataError, match="missing") as caught:  # which keeps the half-made loader alive
+        Loader(settings | {"data": {"a": {"path_src": "missing"}}, "schedule": []})
+    assert producers() == [] and caught.traceback
+    with kept:
+        assert signatures(kept, 2) == signatures(Loader(noisy), 2)
+
+
+def test_a_producer_that_dies_before_the_first_batch_is_replaced(noisy):
+    with Loader(noisy | {"num_workers": 1}) as loader:
+        producers()[0].kill()
+        assert signatures(loader, 2) == signatures(Loader(noisy), 2)
+
+
+@pytest.mark.parametrize("culprit", ["command", "producer"])
+def test_an_error_in_any_counting_process_ends_build_vocab(tmp_path, monkeypatch, culprit):
+    monkeypatch.setattr("onthefly.stream.counting.LINES_PER_ORDER", 100)
+    transforms = [{f"{write_lines(tmp_path / 'slow.py', [SLOW])}:slow": {"parent": os.getpid(), "culprit": culprit}}]
+    settings = config({"a": numbered("a", 2000)}, transforms=transforms, num_threads=2, src_vocab=str(tmp_path / "v"))
+    with pytest.raises(onthefly.TransformError, match=f"in the {culprit}"):
+        build_vocab(onthefly.load_config(settings))
+    assert producers() == [] and not (tmp_path / "v").exists()
