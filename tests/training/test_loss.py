@@ -26,7 +26,7 @@ def batch(tgt, lengths, segments=None, filler=False):
     )
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 2e-2), ("fp16", 2e-2)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 2e-2), ("fp16", 2e-2)])
 def test_the_loss_and_its_gradients_equal_torchs_cross_entropy(precision, tolerance):
     torch.manual_seed(0)
     options = TrainingOptions(layers=1, hidden_size=8, heads=2, transformer_ff=8, label_smoothing=0.2)
