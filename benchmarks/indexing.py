@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -24,15 +25,15 @@ def cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def best_of(repeats: int, work: Callable[[], object]) -> tuple[float, float]:
-    """The least wall time and the least CPU time."""
+def median_of(repeats: int, work: Callable[[], object]) -> tuple[float, float]:
+    """Wall time and CPU time."""
     walls, cpus = [], []
     for _ in range(repeats):
         wall, cpu = time.perf_counter(), cpu_seconds()
         work()
         walls.append(time.perf_counter() - wall)
         cpus.append(cpu_seconds() - cpu)
-    return min(walls), min(cpus)
+    return median(walls), median(cpus)
 
 
 def index(path: Path, folder: Path) -> Corpus:
@@ -47,15 +48,15 @@ def measure(sample: Path, megabytes: int, repeats: int, folder: Path) -> None:
             file.write(text)
     gigabytes, corpus = path.stat().st_size / 1e9, index(path, folder)  # which also loads the kernels
     print(f"{sample.name}, repeated to {gigabytes:.2f} GB and {corpus.size:,} lines")
-    counting = best_of(repeats, lambda: subprocess.run(["wc", "-l", path], check=True, capture_output=True))
-    indexing = best_of(repeats, lambda: index(path, folder))
+    counting = median_of(repeats, lambda: subprocess.run(["wc", "-l", path], check=True, capture_output=True))
+    indexing = median_of(repeats, lambda: index(path, folder))
     for clock, theirs, ours in zip(("wall", "CPU"), counting, indexing, strict=True):
         print(
             f"  {clock:>4} time: wc -l {gigabytes / theirs:.2f} GB/s, index {gigabytes / ours:.2f} GB/s, "
             f"{ours / theirs:.1f} times as long"
         )
     random = np.random.default_rng(0)
-    reading, _ = best_of(50, lambda: corpus.read(random.integers(corpus.size, size=ROWS)))
+    reading, _ = median_of(50, lambda: corpus.read(random.integers(corpus.size, size=ROWS)))
     print(f"  {ROWS:,} random lines: {reading * 1000:.1f} ms")
 
 
@@ -63,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("samples", nargs="+", type=Path, help="text files, each repeated up to the size")
     parser.add_argument("--megabytes", type=int, default=500)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     args = parser.parse_args()
     for sample in args.samples:
         with tempfile.TemporaryDirectory() as folder:

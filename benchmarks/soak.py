@@ -6,7 +6,6 @@ Memory rises and falls as that table fills and is cleared, so the table gives th
 
 import argparse
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,9 +32,10 @@ class Sample(NamedTuple):
 class Soaked:
     """A loader with one producer, and that producer's memory second by second."""
 
-    def __init__(self, loader: onthefly.Loader) -> None:
+    def __init__(self, settings: Settings) -> None:
         others = set(producers())
-        self.loader, self.pairs = loader, len(next(loader).line)
+        self.loader = onthefly.Loader(settings)
+        self.pairs = len(next(self.loader).line)
         [self.producer] = set(producers()) - others
         self.samples: dict[int, Sample] = {}
 
@@ -72,10 +72,9 @@ def settings_of(name: str, folder: Path, corpus: Settings) -> Settings:
 
 def measure(folder: Path, args: argparse.Namespace) -> dict[str, list[Sample]]:
     corpus = generated(workloads.read(WORKLOADS[0]), folder, args.pairs, WORDS, new_share=1)
-    with ExitStack() as stack:
-        runs = {n: Soaked(stack.enter_context(onthefly.Loader(settings_of(n, folder, corpus)))) for n in WORKLOADS}
-        note(f"Running for {args.minutes:g} minutes")
-        soak(list(runs.values()), 60 * args.minutes, args.duty)
+    runs = {name: Soaked(settings_of(name, folder, corpus)) for name in WORKLOADS}
+    note(f"Running for {args.minutes:g} minutes")
+    soak(list(runs.values()), 60 * args.minutes, args.duty)
     return {name: list(run.samples.values()) for name, run in runs.items()}
 
 

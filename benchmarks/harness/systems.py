@@ -1,15 +1,18 @@
 """The systems that are compared, the peers' environments, and running a task in a fresh process of one."""
 
+import compileall
 import json
 import os
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import onthefly
 from harness.results import note
 
 ENVIRONMENTS = Path("build/peers")
@@ -30,6 +33,7 @@ class System:
     def python(self) -> str:
         """The interpreter. A peer's environment is made when it is missing or out of date."""
         if self.package is None:
+            _compile_sources()
             return sys.executable
         folder, wanted = ENVIRONMENTS / self.key, f"{self.package} {COMMON} {self.needs}"
         python, receipt = str(folder / "bin/python"), folder / "installed.txt"
@@ -62,6 +66,12 @@ OPENNMT = System(
     "OpenNMT-py", "opennmt", "OpenNMT-py==3.5.1", "configargparse fasttext-wheel pyahocorasick rapidfuzz spacy"
 )
 PEERS = {peer.key: peer for peer in (EOLE, OPENNMT)}
+
+
+@cache
+def _compile_sources() -> None:
+    """As pip does when it installs a package. Otherwise PYTHONDONTWRITEBYTECODE would slow only onthefly's start."""
+    compileall.compile_dir(Path(onthefly.__file__).parent, quiet=2)
 
 
 def execute(command: list[str], cores: int | None = None, env: dict[str, str] | None = None) -> None:

@@ -10,7 +10,7 @@ import yaml
 
 from harness.drivers.timing import Settings
 from harness.results import FOLDER
-from harness.systems import execute
+from harness.systems import ONTHEFLY, execute
 from onthefly.tokens.vocabulary_file import read_vocabulary, write_vocabulary
 
 CONFIGS = Path("../shared/configs")
@@ -46,7 +46,7 @@ def prepare(name: str, folder: Path) -> Settings:
 def build_vocab(settings: Settings) -> None:
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         yaml.safe_dump(settings, file)
-        execute([sys.executable, "-m", "onthefly", "build_vocab", "-config", file.name])
+        execute([ONTHEFLY.python(), "-m", "onthefly", "build_vocab", "-config", file.name])
 
 
 def on_corpus(settings: Settings, src: Path, tgt: Path) -> Settings:

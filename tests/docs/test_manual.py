@@ -1,15 +1,26 @@
-"""The manual's commands, configs, code and links work."""
+"""The manual's commands, configs, code and links work.
+
+Commands run on the CPU, with a tiny model and few updates. Only these are stood in for: `make` and `pip`, which install
+the project; SLURM's `srun` and `scontrol`; and the reader of `onthefly stream`. test_benchmarks_page.py runs the
+benchmarks, tests/training the chaos test, and tests/examples the code of docs/library.md.
+"""
 
 import gzip
-import io
+import multiprocessing
 import os
 import re
+import runpy
 import shutil
+import signal
+import socket
 import subprocess
 import sys
+import tomllib
+from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from streams import TOY, config, rows, take, texts, write_lines
 
@@ -18,20 +29,65 @@ from onthefly.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "examples/README.md"]
-# The shell expands each block, but only notes down the calls of onthefly, which then run in this process.
-SHELL = """
-onthefly() { printf '%s\\0' "$PWD" "$@" $'\\n' >> "$CALLS"; [ "$1" != init ] || mkdir -p "$2"; }
-torchrun() { while [ "$1" != onthefly ]; do shift; done; "$@"; }
-srun() { shift 3; bash -c "${1/exec /}" "${@:2}"; }
-scontrol() { echo first; }
-export -f onthefly; export SLURM_NNODES=2 SLURM_NODEID=1
-for other in make pip python cat sacrebleu your-trainer; do eval "$other() { :; }"; done
+CLUSTERS = ROOT / "docs/clusters.md"
+FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+PROGRAMS = ("onthefly", "python", "make", "pip", "cp")
+ONLY_NAMED = ("onmt_build_vocab", "onmt_train", "onmt_translate", "kill", "wc", "srun", "debug_transforms")
+TINY = {"layers": 1, "hidden_size": 16, "heads": 2, "transformer_ff": 16, "batch_size": 256, "num_workers": 0}
+STEPS = 3
+BRIEFLY = [word for key, value in (TINY | {"train_steps": STEPS}).items() for word in (f"-{key}", str(value))]
+
+# Bash runs the pages, with their loops, pipes and redirections. It hands each call of onthefly or of a script to this
+# process, which has done the slow imports, and waits for the status.
+SHELL = r"""
+set -eo pipefail
+call() (
+    exec 8<&0 9>&1
+    { printf '%s\0' $BASHPID "$@"; echo; } >&$CALLS
+    read -u $STATUSES status
+    exit $status
+)
+onthefly() { call onthefly "$@"; }
+python() { call "$@"; }
+for script in bin/*.py; do eval "$script() { test -x $script && call $script \"\$@\"; }"; done
+sacrebleu() { "$PYTHON" -m sacrebleu "$@"; }
+torchrun() {  # two nodes of two ranks
+    local nodes=() words=("${@/first:29400/127.0.0.1:$PORT}")
+    words=("${words[@]/#4/2}")
+    for node in 1 2; do
+        "$PYTHON" -m torch.distributed.run --local-addr 127.0.0.1 "${words[@]/cuda/cpu}" $BRIEFLY & nodes+=($!)
+    done
+    for node in "${nodes[@]}"; do wait $node; done
+}
+
+make() { grep -q "^$1:" Makefile; }
+pip() { for extra in $(grep -oP '\[\K[^]]+' <<< "$*" | tr , ' '); do grep -q "^$extra =" setup.cfg; done; }
+scontrol() { echo first; echo second; }
+srun() { for node in 0 1; do SLURM_NNODES=2 SLURM_NODEID=$node bash -c "${4/exec /}" "${@:5}"; done; }
+your-trainer() { head -n 100 | grep -cP '\t'; }
+export -f call onthefly
 """
-TINY = {"layers": 1, "hidden_size": 16, "heads": 2, "transformer_ff": 16, "batch_size": 128, "num_workers": 0}
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [text for kind, text in FENCED.findall(page.read_text()) if kind == language]
+
+
+def inline_commands(page):
+    """Those between backticks, unless they only name a command that some block spells out."""
+    spelled_out = "".join(f"\n{block}" for other in PAGES for block in blocks(other, "sh"))
+    spans = [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", FENCED.sub("", page.read_text()))]
+    return [
+        span
+        for span in dict.fromkeys(spans)
+        if re.match(rf"({'|'.join(PROGRAMS)}) |[a-z][\w./]* -", span)
+        and not span.startswith((*ONLY_NAMED, "python benchmarks/"))
+        and (" -" in span or not re.search(rf"^{re.escape(span)}\s", spelled_out, re.MULTILINE))
+    ]
+
+
+def is_for_several_machines(block):
+    return "torchrun" in block or "-master_ip" in block
 
 
 def named(pages):
@@ -40,58 +96,156 @@ def named(pages):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    """The starter with a smaller model, and every file that the pages name."""
+    """The starter with a smaller model and SentencePiece, and every file that the pages name."""
     folder = tmp_path_factory.mktemp("manual")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
+    with chdir(folder):
         assert main(["init"]) == 0
-        settings = yaml.safe_load(Path("data.yaml").read_text()) | TINY | {"train_steps": 2}
-        Path("data.yaml").write_text(yaml.safe_dump(settings))
-        Path("medical.yaml").write_text("extends: data.yaml\nsave_model: run/medical\n")
+        text = Path("data.yaml").read_text().replace("subwords.bpe", "unigram.model").replace("run/", "tiny/")
+        settings = yaml.safe_load(text.replace("bpe, ", "sentencepiece, ")) | TINY
+        settings |= {"learn_subwords_size": 120, "bucket_size": 2048, "train_steps": STEPS - 1}
+        for name in ("data.yaml", "medical.yaml"):
+            Path(name).write_text(yaml.safe_dump(settings))
+            settings["save_model"] = "run/medical"
+        Path("c.yaml").write_text("extends: data.yaml\nsrc_vocab: c.vocab\nlearn_subwords: false\n")
         assert main(["build_vocab"]) == main(["train"]) == 0
-        for name in ["back", "encoder", "decoder", "general_step_100000"]:
-            shutil.copy("run/model_step_2.pt", f"{name}.pt")
+        Path("run").mkdir()
+        for name in ["m", "back", "encoder", "decoder", "general_step_100000"]:
+            shutil.copy(f"tiny/model_step_{STEPS - 1}.pt", f"{name}.pt")
         for step in (4000, 5000, 6000):
-            shutil.copy("run/model_step_2.pt", f"run/other_step_{step}.pt")
+            shutil.copy("m.pt", f"run/model_step_{step}.pt")
         Path("news.fi.zst").write_bytes(gzip.compress(b"the cat .\n" * 4))
-        write_lines(folder / "test.en", ["the cat ."])
+        for name in ("test.en", "raw.txt"):
+            write_lines(folder / name, ["the cat ."])
     return folder
 
 
 def on_a_small_cpu(arguments):
-    """The command for this machine: without a GPU, other machines or an end that never comes."""
+    """The command without a GPU, and with an end in sight."""
     if "-gpu" in arguments:
         del arguments[(at := arguments.index("-gpu")) : at + 2]
-    if "-master_ip" in arguments or "cuda" in arguments:  # tests/training runs jobs on several nodes
-        return [*arguments, "-check"]
-    if arguments[0] == "train" and "-config" not in arguments:
-        return [*arguments, *(word for key, value in TINY.items() for word in (f"-{key}", str(value)))]
     if "-step" in arguments and "-line" in arguments:  # a line that this update really has
         loader = onthefly.Loader("data.yaml")
         drawn = rows(loader, take(loader, int(arguments[arguments.index("-step") + 1]))[-1:])
         return [*arguments[:-1], str(max(drawn)[1])]
-    if arguments[0] == "stream":
-        return [*arguments, "-epochs", "1"]
-    return [re.sub(r"model(_step_\d000)", r"other\1", word) for word in arguments]
+    return arguments + BRIEFLY if arguments[0] == "train" else arguments
 
 
-# The tests of examples/ run the commands of its recipes, and those of the benchmarks page take hours.
-@named([page for page in PAGES[:-1] if blocks(page, "sh") and page.name != "benchmarks.md"])
-def test_commands_succeed(page, trained, tmp_path, monkeypatch, capfd):
-    folder, calls = shutil.copytree(trained, tmp_path / "copy"), tmp_path / "calls"
-    script = SHELL + "\n".join(blocks(page, "sh")).replace(" &\n", "\n")
-    subprocess.run(["bash", "-ec", script], cwd=folder, env=os.environ | {"CALLS": str(calls)}, check=True)
-    commands = [call.split("\0")[:-1] for call in calls.read_text().split("\n\0")[:-1]]
-    assert commands
-    for directory, *arguments in commands:
-        if "-output" in arguments and "inspect" in arguments:
-            pytest.importorskip("matplotlib")
-        if "export" in arguments:
-            pytest.importorskip("ctranslate2")
-        monkeypatch.chdir(directory)
-        with (folder / "test.en").open("rb") as lines:
-            monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(lines))
-            assert main(on_a_small_cpu(arguments)) == 0, (arguments, capfd.readouterr().err)
+def give_the_last_checkpoint_its_name(arguments):
+    """The name that it would have after the config's whole run."""
+    whole = onthefly.load_config(arguments[arguments.index("-config") + 1] if "-config" in arguments else "data.yaml")
+    last, name = (Path(f"{whole.save_model}_step_{step}.pt") for step in (STEPS, whole.train_steps))
+    if last.exists() and not name.exists():
+        shutil.copy(last, name)
+
+
+class Shell:
+    def __init__(self):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            self.port = str(server.getsockname()[1])
+        self.machines = []
+
+    def run(self, script):
+        (calls, caller), (listener, statuses) = os.pipe(), os.pipe()
+        names = {"CALLS": str(caller), "STATUSES": str(listener), "PORT": self.port, "PYTHON": sys.executable}
+        bash = subprocess.Popen(
+            ["bash", "-c", SHELL + script.replace(" &\n", "\n")],  # one call at a time
+            env=os.environ | names | {"BRIEFLY": " ".join(BRIEFLY), "GLOO_SOCKET_IFNAME": "lo"},
+            stdin=subprocess.DEVNULL,
+            pass_fds=(caller, listener),
+            start_new_session=True,
+        )
+        os.close(caller)
+        os.close(listener)
+        try:
+            with open(calls) as lines, open(statuses, "w") as answers:
+                for line in lines:
+                    print(self.answer(*line.split("\0")[:-1]), file=answers, flush=True)
+            return bash.wait()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(bash.pid, signal.SIGTERM)
+
+    def answer(self, pid, program, *arguments):
+        """Runs a call with the caller's folder, input and output."""
+        with pytest.MonkeyPatch.context() as patch, ExitStack() as files:
+            patch.chdir(f"/proc/{pid}/cwd")
+            if "-master_ip" in arguments:
+                return self.start_machine(["localhost" if word == "first" else word for word in arguments])
+            patch.setattr(sys, "stdin", files.enter_context(open(f"/proc/{pid}/fd/8")))
+            patch.setattr(sys, "stdout", files.enter_context(open(f"/proc/{pid}/fd/9", "a")))
+            if program != "onthefly":
+                return self.run_script(program, list(arguments), patch)
+            if "-output" in arguments and "inspect" in arguments:
+                pytest.importorskip("matplotlib")
+            if "export" in arguments:
+                pytest.importorskip("ctranslate2")
+            status = main(on_a_small_cpu(list(arguments)))
+            if arguments[0] == "train" and status == 0:
+                give_the_last_checkpoint_its_name(arguments)
+            return status
+
+    def run_script(self, path, arguments, patch):
+        if path == "benchmarks/chaos.py":  # which tests/training runs with fewer kills
+            return int(any(f'"{flag}"' not in Path(path).read_text() for flag in arguments[::2]))
+        briefly = ["--steps", "1"] if path.startswith("examples/") else BRIEFLY if path == "bin/train.py" else []
+        patch.setattr(sys, "argv", [path, *arguments, *briefly])
+        patch.syspath_prepend(Path(path).parent.resolve())
+        try:
+            runpy.run_path(path, run_name="__main__")
+        except SystemExit as ended:
+            return ended.code or 0
+        return 0
+
+    def start_machine(self, arguments):
+        """In a fork, and without waiting: the next command may be for the other machine."""
+        arguments += [*BRIEFLY, "-device", "cpu", "-master_port", self.port]
+        self.machines.append(multiprocessing.get_context("fork").Process(target=lambda: sys.exit(main(arguments))))
+        self.machines[-1].start()
+        return 0
+
+
+@pytest.fixture
+def shell(clone):
+    shell, threads = Shell(), torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield shell
+    torch.set_num_threads(threads)
+    for machine in shell.machines:
+        machine.kill()
+
+
+def test_every_block_is_of_a_kind_that_is_tested():
+    kinds = {kind for page in PAGES for kind, _ in FENCED.findall(page.read_text())}
+    assert kinds <= {"sh", "python", "yaml", "toml", "mermaid", ""}  # the last two are a diagram and a log line
+
+
+@named([page for page in PAGES if blocks(page, "sh") or inline_commands(page)])
+def test_commands_and_code_succeed(page, trained, clone, shell, request):
+    if page.name == "benchmarks.md":
+        for path in request.getfixturevalue("small_shared").glob("data/multi30k/test*"):
+            shutil.copy(path, clone)
+    elif page.name != "README.md":  # those start from a bare clone
+        shutil.copytree(trained, clone, dirs_exist_ok=True)
+    assert shell.run("".join(block for block in blocks(page, "sh") if not is_for_several_machines(block))) == 0
+    for command in inline_commands(page):
+        assert shell.run(command) == 0, command
+    if page.name != "library.md":
+        exec("\n".join(blocks(page, "python")), {})
+
+
+@pytest.mark.parametrize(
+    "block", [*filter(is_for_several_machines, blocks(CLUSTERS, "sh"))], ids=lambda block: block.split()[0]
+)
+def test_two_machines_train_together(block, trained, clone, shell):
+    if torch.cuda.is_available() and "torchrun" not in block:
+        pytest.skip("autograd does not survive a fork on a machine with a GPU")
+    shutil.copytree(trained, clone, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model_*"))
+    assert shell.run(block) == 0
+    for machine in shell.machines:
+        machine.join(240)
+        assert machine.exitcode == 0
+    ranks = 4 if "torchrun" in block else 8
+    assert torch.load(f"tiny/model_step_{STEPS}.pt", weights_only=True)["loader"]["index"] == STEPS * ranks
 
 
 @named([page for page in PAGES if blocks(page, "yaml")])
@@ -120,6 +274,17 @@ def test_the_transforms_and_the_mixing_of_the_manual_do_what_they_say(tmp_path):
     data = {"a": {"src": ["hey"], "tgt": ["HEY"]}, "b": {"path_src": str(TOY / "test.en"), "weight": 0}}
     loader = onthefly.Loader(config(data, transforms=[f"{code}:shout", f"{code}:Stutter"], **keys))
     assert [*texts(loader, take(loader, 1)).values()] == [["<loud>", "HEY", "HEY"]]
+
+
+def test_the_entry_point_offers_the_transform_by_name(tmp_path, monkeypatch):
+    page = ROOT / "docs/transforms.md"
+    [(group, names)] = tomllib.loads(*blocks(page, "toml"))["project"]["entry-points"].items()
+    write_lines(tmp_path / "my_package.py", blocks(page, "python"))
+    (installed := tmp_path / "my_package-1.dist-info").mkdir()
+    write_lines(installed / "entry_points.txt", [f"[{group}]", *map(" = ".join, names.items())])
+    monkeypatch.syspath_prepend(tmp_path)
+    loader = onthefly.Loader(config({"a": {"src": ["hey"]}}, transforms=["stutter"], stutter_prob=1))
+    assert [*texts(loader, take(loader, 1)).values()] == [["hey", "hey"]]
 
 
 @named(PAGES)

@@ -1,0 +1,38 @@
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """A working directory that looks like the repository's root, and takes what the commands write."""
+    folder = tmp_path / "clone"
+    (folder / "onthefly").mkdir(parents=True)
+    for name in ("benchmarks", "bin", "examples", "onthefly/starter", "data.yaml.example", "Makefile", "setup.cfg"):
+        (folder / name).symlink_to(ROOT / name)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def small_shared(shared, clone):
+    """Beside the clone, ../shared with only the first lines of Multi30k, and a tiny model."""
+    folder = clone.parent / "shared"
+    (folder / "data/multi30k").mkdir(parents=True)
+    (folder / "data/subwords").symlink_to(shared / "data/subwords")
+    for path in (shared / "data/multi30k").glob("*.[de][en]"):
+        with path.open("rb") as lines:
+            count = 1000 if path.stem == "train" else 10
+            (folder / "data/multi30k" / path.name).write_bytes(b"".join(islice(lines, count)))
+    (folder / "configs").mkdir()
+    for path in (shared / "configs").glob("*.yaml"):
+        tiny = {"layers": 1, "hidden_size": 16, "word_vec_size": 16, "transformer_ff": 16, "batch_size": 256}
+        settings = yaml.safe_load(path.read_text())
+        (folder / "configs" / path.name).write_text(
+            yaml.safe_dump(settings | tiny if "layers" in settings else settings)
+        )
+    return folder

@@ -1,0 +1,94 @@
+"""Each script that docs/benchmarks.md names runs as it is written there, but briefly and without the peers."""
+
+import importlib
+import multiprocessing
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import onthefly
+
+ROOT = Path(__file__).parents[2]
+COMMANDS = re.findall(r"`python benchmarks/([^`]+)`", (ROOT / "docs/benchmarks.md").read_text())
+# For each script: the arguments that make it brief, and what it must print.
+BRIEFLY = {
+    "loader.py": ("--workloads multi30k-noise+bart --peers", r"\| multi30k-noise\+bart \| onthefly \| [1-9]"),
+    "new_words.py": ("--workloads multi30k-bpe --pairs 500 --peers", r"100% new words \| onthefly \| [1-9]"),
+    "producers.py": ("--workloads multi30k-bpe --seconds 0.1 --repeats 1", r"\| multi30k-bpe \| \d"),
+    "startup.py": ("--workloads multi30k-bpe --repeats 1 --no-compile", r"\| multi30k-bpe( \| [\d.]+ s){4}"),
+    "scale.py": ("--pairs 500 1000 --repeats 1", r"\| Private memory of a producer, MB \| [1-9]"),
+    "soak.py": ("--pairs 500 --minutes 0.01", r"\| multi30k-unigram \| [\d,]+ \| [1-9]\d* MB"),
+    "indexing.py": ("--megabytes 1 --repeats 1", r"random lines: \d"),
+    "vocabulary.py": ("--pairs 2000 --repeats 1 --processes 1 --peers", r"\| onthefly \| \d"),
+    "transforms.py": ("--data ../shared/data --repeats 1 bpe filter_regex", r"\| `bpe` \| dropout 0.1 \| [1-9]"),
+    "training.py": ("--updates 1 --warm-up 1 --cores 1", r"\| onthefly \| [1-9]"),
+}
+
+
+@pytest.fixture(scope="module")
+def warm(shared, noisy):
+    """Loads the kernels, which the forks then inherit."""
+    with onthefly.Loader(noisy | {"num_workers": 0}) as loader:
+        next(loader)
+
+
+@pytest.fixture
+def python(warm, small_shared, monkeypatch):
+    """Runs a script in a fork, along with the tasks that it gives to new interpreters. That saves their imports."""
+    pytest.importorskip("psutil")
+    if torch.cuda.is_available():
+        pytest.skip("autograd does not survive a fork on a machine with a GPU")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    systems, workloads, speed = (
+        importlib.import_module(f"harness.{name}") for name in ("systems", "workloads", "speed")
+    )
+
+    def execute(command, cores=None, env=None):
+        assert command[:2] == [sys.executable, "-m"]
+        sys.argv = command[2:]
+        try:
+            runpy.run_module(command[2], run_name="__main__")
+        except SystemExit as ended:
+            assert not ended.code, command
+
+    def run(script, *arguments):
+        def main():
+            sys.argv = [script, *arguments]
+            runpy.run_path(f"benchmarks/{script}", run_name="__main__")
+
+        process = multiprocessing.get_context("fork").Process(target=main)
+        process.start()
+        process.join(300)
+        process.kill()
+        return process.exitcode
+
+    for module in (systems, workloads):
+        monkeypatch.setattr(module, "execute", execute)
+    monkeypatch.setattr(speed, "OUR_SECONDS", 0.05)
+    monkeypatch.setattr(speed, "OUR_REPEATS", 1)
+    # No peer is ever installed. training.py cannot leave its peer out, so onthefly plays that part too.
+    monkeypatch.setattr(systems.System, "python", lambda system: None if system.package else sys.executable)
+    monkeypatch.setattr(systems, "OPENNMT", systems.System(systems.OPENNMT.name, systems.ONTHEFLY.key))
+    return run
+
+
+def test_the_page_names_the_scripts_that_are_run_here():
+    assert {command.split()[0] for command in COMMANDS} == set(BRIEFLY)
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split()[0])
+def test_a_benchmark_prints_its_figures(command, python, capfd):
+    script, *arguments = shlex.split(command.replace("FILE...", "../shared/data/multi30k/train.de"))
+    briefly, expected = BRIEFLY[script]
+    status = python(script, *arguments, *briefly.split())
+    printed = capfd.readouterr()
+    assert status == 0 and re.search(expected, printed.out), printed.out + printed.err
+    if script == "loader.py":
+        pytest.importorskip("matplotlib")
+        assert python("chart.py") == 0
+        assert "multi30k-noise+bart" in Path("docs/images/loader-speed.svg").read_text()
