@@ -58,6 +58,7 @@ def python(warm, small_shared, monkeypatch):
 
     def run(script, *arguments):
         def main():
+            torch.set_num_threads(1)  # OpenMP's threads do not come along in a fork
             sys.argv = [script, *arguments]
             runpy.run_path(f"benchmarks/{script}", run_name="__main__")
 
