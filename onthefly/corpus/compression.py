@@ -19,7 +19,7 @@ from onthefly.errors import DataError
 from onthefly.files import expand
 
 Chunks = Iterator[bytes]
-CHUNK_BYTES = 1 << 18  # small enough to stay in the processor's cache through all passes over it
+CHUNK_BYTES = 1 << 19  # small enough to stay in the processor's cache through all passes over it
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,7 @@ class Builder:
         batches = batching.cut(*rows.lengths(), rows.columns["key"], self._size, by_tokens, config.batch_size_multiple)
         if self._training:
             batches = batching.shuffled(batches, key)
+        lengths = np.add(*examples.lengths())
         arrays = self._arrays(rows, batches)
         held = batches  # the examples of each batch
         if members is not None:
@@ -105,21 +106,20 @@ class Builder:
             table = [np.repeat(batches.positions(), ordered.lengths)]
             table += [examples.columns[name][held.values] for name in ("corpus", "line", "epoch")]
             arrays["members"] = Ragged(np.stack(table, axis=1).ravel(), held.offsets * len(table))
-        tokens = np.add(*examples.lengths())[held.values].astype(np.int32)
+        tokens = lengths[held.values].astype(np.int32)
         cells = np.sum([arrays[side].lengths for side in ("src", "tgt") if side in arrays], axis=0)
         return Bucket(arrays, Contents(held.with_values(examples.columns["corpus"][held.values]), tokens, cells, tally))
 
     def _arrays(self, rows: Examples, batches: Ragged) -> dict[str, Ragged]:
+        """Takes the sides out of `rows` one by one, so that a bucket is never in memory twice."""
         src, tgt = self.plan.vocabs
         fills = {"src": src.pad, "tgt": tgt.pad, "src_copy": COPY_PADDING, "tgt_copy": COPY_PADDING}
-        sides = {name: side for name, side in rows.sides.items() if name != "align"}
-        arrays = {name: batching.padded(side, batches, fills.get(name, 0)) for name, side in sides.items()}
-        columns = {name: column for name, column in rows.columns.items() if name != "key"}
+        sides, columns = rows.sides, {name: column for name, column in rows.columns.items() if name != "key"}
         columns |= {f"{side}_lengths": sides[side].lengths for side in ("src", "tgt") if side in sides}
-        arrays |= {name: batches.with_values(column[batches.values]) for name, column in columns.items()}
+        arrays = {name: batches.with_values(column[batches.values]) for name, column in columns.items()}
         if self._aligned:
-            arrays["align"] = _alignment_table(rows.sides["align"], batches)
-        return arrays
+            arrays["align"] = _alignment_table(sides.pop("align"), batches)
+        return {name: batching.padded(sides.pop(name), batches, fills.get(name, 0)) for name in list(sides)} | arrays
 
 
 def start_id(vocabulary: Vocabulary, token: str) -> int:

@@ -11,10 +11,10 @@ PLAIN, MARKED, UNTESTED = 0, 1, 2
 
 
 class Marks:
-    """Applies `test` once to the spelling of each symbol that is not reserved."""
+    """Applies `test` once to the spelling of each symbol that is not reserved. It must fail any without `clue`."""
 
-    def __init__(self, symbols: Symbols, test: Callable[[str], bool]) -> None:
-        self._symbols, self._test, self._generation = symbols, test, -1
+    def __init__(self, symbols: Symbols, test: Callable[[str], bool], clue: str = "") -> None:
+        self._symbols, self._test, self._clue, self._generation = symbols, test, clue.encode(), -1
 
     def places(self, tokens: Array) -> Array:
         """Where the tokens are that pass the test."""
@@ -26,7 +26,8 @@ class Marks:
         unusual = tokens[places]
         new = distinct(unusual[self._states[unusual] == UNTESTED], len(self._states))
         if len(new):
-            self._states[new] = [self._test(token) for token in self._symbols.strings(new)]
+            text = self._symbols.spellings.select(new)
+            self._states[new] = list(map(self._test, text.strings())) if self._clue in text.values.tobytes() else PLAIN
         return places[self._states[unusual] == MARKED]
 
 

@@ -36,7 +36,7 @@ class SpmModel:
         self.file = file = SpmFile(read_model(context, path), path)
         self._used = {piece: score for piece, score in file.scores.items() if piece not in file.unused}
         self._atoms = atoms_pattern(file.user_defined)
-        self._needs_neighbours = Marks(self.symbols, file.needs_neighbours)
+        self._needs_neighbours = Marks(self.symbols, file.needs_neighbours, SPACER.starts * file.removes_spaces)
         self._unknown = Marks(self.symbols, self._is_unknown)
         if file.algorithm == Algorithm.UNIGRAM:
             self.sampling = self._exact = self._unigram(in_bytes=False)

@@ -85,7 +85,7 @@ class WordStore:
             larger = np.empty(end + 2 * BUDGET // self._dtype.itemsize, self._dtype)
             larger[: self._used] = self._records[: self._used]
             self._records = larger
-        self._records[self._used : end] = records.values
+        self._records[self._used : end].view(np.uint8)[:] = records.values.view(np.uint8)  # not field by field
         self._index[words, 0] = self._used + records.offsets[:-1]
         self._index[words, 1] = records.lengths
         self._used, self.held = end, max(self.held, end * self._dtype.itemsize)
