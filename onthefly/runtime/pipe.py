@@ -6,8 +6,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from types import FrameType
 
@@ -17,7 +16,7 @@ from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand, naming_write_errors, read_bytes, replacing
 from onthefly.runtime.dealer import Dealer
-from onthefly.runtime.lifeline import STOP_SIGNALS
+from onthefly.runtime.lifeline import STOP_SIGNALS, handling
 from onthefly.runtime.ranks import resolve_seed
 from onthefly.stream.course import Course
 from onthefly.stream.pipeline import Pipeline
@@ -123,16 +122,10 @@ class _Writer:
                 file.write(json.dumps(stored, indent=1).encode())
         self._rest()
 
-    @contextmanager
-    def stopping_on_signals(self) -> Iterator[None]:
+    def stopping_on_signals(self) -> AbstractContextManager[None]:
         wanted = (*STOP_SIGNALS, signal.SIGHUP)
         handled = [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
-        previous = {number: signal.signal(number, self._on_signal) for number in handled}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+        return handling(handled, self._on_signal)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         """The first one lets a write finish. A second does not, in case the reader has stalled within a long line."""

@@ -3,18 +3,17 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import FrameType
 
-from onthefly.runtime.lifeline import STOP_SIGNALS
+from onthefly.runtime.lifeline import STOP_SIGNALS, handling
 
 ECHO_SECONDS = 1.0
 """One Ctrl-C can arrive twice: from the terminal, and from a launcher that passes it on."""
 
 
-@contextmanager
-def on_stop_signal(react: Callable[[int], object]) -> Iterator[None]:
+def on_stop_signal(react: Callable[[int], object]) -> AbstractContextManager[None]:
     """Call `react` with the signal's number. A second Ctrl-C interrupts as usual."""
     first_interrupt: float | None = None
 
@@ -26,10 +25,4 @@ def on_stop_signal(react: Callable[[int], object]) -> Iterator[None]:
                 raise KeyboardInterrupt
         react(number)
 
-    handled = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handle) for number in handled}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    return handling(STOP_SIGNALS if threading.current_thread() is threading.main_thread() else (), handle)
