@@ -22,7 +22,8 @@ NO_EFFECT = {
         apex_opt_level bucket_size_increment bucket_size_init data_type dump_fields dump_transforms exp exp_host
         gpu_verbose_level log_file_level max_generator_batches model_type pool_factor prefetch_factor save_config
         scoring_debug timeout train_eval_steps train_metrics use_ckpting verbose vocab_sample_queue_size""",
-    "OpenNMT-py ignores them too": "subword_alpha subword_nbest config",
+    "OpenNMT-py ignores them too": "config",
+    "as in OpenNMT-py, they need src_ or tgt_ in front": "subword_alpha subword_nbest",
     "they belong to translation": """
         align_debug alpha attn_debug avg_raw_probs ban_unk_token beam_size beta block_ngram_repeat coverage_penalty
         dump_beam fp32 gold_align gpu ignore_when_blocking int8 length_penalty max_length max_length_ratio

@@ -78,7 +78,7 @@ class CorpusFiles(Options):
     tgt: list[str] | None = Field(default=None, repr=False)
     """The target lines that go with `src`."""
     max_lines: PositiveInt | None = None
-    """Take only this many lines from the start. The rest is not read."""
+    """Take only this many lines from the start. The rest is not indexed."""
     bad_lines: BadLines | None = None
     """Overrides the top-level `bad_lines` for this corpus."""
 

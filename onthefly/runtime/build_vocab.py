@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -68,14 +68,25 @@ def _count(plan: Plan, early: EarlyStart) -> Counts:
     lines = sum(lines_to_count(counter.pipeline).values())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     processes = plan.config.num_threads or min(cores, MOST_PROCESSES, lines // LINES_PER_PROCESS)
-    pool = Pool(plan, TokenCounter, processes - 1, early)
-    counts = count_tokens(counter, partial(_count_together, counter, pool) if processes > 1 else None)
+    if processes <= 1:
+        counts = count_tokens(counter)
+    elif plan.code:  # the user's own code may hang or crash, and only producers are supervised
+        counts = count_tokens(counter, partial(_count_in, Pool(plan, TokenCounter, processes, early)))
+    else:
+        pool = Pool(plan, TokenCounter, processes - 1, early)
+        counts = count_tokens(counter, partial(_count_together, counter, pool))
     for name, corpus in counts.tally.nested().items():
         dropped = corpus.get("dropped", {})
         reasons = "".join(f"; {amount:,} dropped ({reason})" for reason, amount in dropped.items())
         level = logging.WARNING if 2 * sum(dropped.values()) > corpus["lines"] else logging.INFO
         log.log(level, 'corpus "%s": %s%s.', name, counted(corpus["lines"], "line"), reasons)
     return counts
+
+
+def _count_in(pool: Pool[Counts], orders: Iterable[Order], add: Callable[[Counts], None]) -> None:
+    with pool:
+        for counts in pool.map(iter(orders)):
+            add(counts)
 
 
 def _count_together(
@@ -86,18 +97,15 @@ def _count_together(
     counter(Order(0, 0, {name: (start, min(stop, start + TRIAL_LINES))}))  # so that kernels are compiled once
     left, adding = iter(orders), threading.Lock()
 
-    def serve() -> None:
-        with pool:
-            for counts in pool.map(left):
-                with adding:
-                    add(counts)
+    def add_alone(counts: Counts) -> None:
+        with adding:
+            add(counts)
 
     with ThreadPoolExecutor(1) as thread:
-        theirs = thread.submit(serve)
+        theirs = thread.submit(_count_in, pool, left, add_alone)
         try:
             for counts in map(counter, left):
-                with adding:
-                    add(counts)
+                add_alone(counts)
                 if theirs.done():
                     theirs.result()  # their error need not wait for the end
             theirs.result()

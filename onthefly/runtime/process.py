@@ -42,6 +42,7 @@ class Process:
             raise OnTheFlyError(f"cannot start a producer: {error.strerror}. Lower num_workers.") from error
 
     def _start(self, patience: float) -> None:
+        self.inherited = environment, path = _to_inherit()
         ours, theirs = socket.socketpair()
         self.channel = Channel(ours, max(1, patience))
         with theirs, memory_file() as file:
@@ -52,11 +53,11 @@ class Process:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the producer can ignore them
             try:
                 self._child = subprocess.Popen(
-                    [sys.executable, "-c", PROGRAM, *map(str, numbers), *map(os.path.abspath, sys.path)],
+                    [sys.executable, "-c", PROGRAM, *map(str, numbers), *path],
                     pass_fds=numbers[1:],
                     stdin=subprocess.DEVNULL,
                     stdout=2,  # what a transform prints must not end up among a command's output
-                    env=os.environ | ENVIRONMENT,
+                    env=environment,
                 )
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -91,7 +92,14 @@ class EarlyStart:
             self._waiting[os.getpid()] = Process(patience)
 
     def take(self) -> Process | None:
+        """None if one that started now would differ from it, as those after it then would."""
+        if (process := self._waiting.get(os.getpid())) and process.inherited != _to_inherit():
+            _stop(self._waiting)
         return self._waiting.pop(os.getpid(), None)
+
+
+def _to_inherit() -> tuple[dict[str, str], list[str]]:
+    return os.environ | ENVIRONMENT, [*map(os.path.abspath, sys.path)]
 
 
 def _stop(waiting: dict[int, Process]) -> None:

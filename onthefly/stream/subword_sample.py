@@ -21,7 +21,7 @@ from onthefly.transforms.tally import Tally
 
 log = logging.getLogger(__name__)
 Kind = Literal["bpe", "sentencepiece"]
-MOST_REPEATS = 8  # a small corpus with a large weight is repeated to get its share, up to this many times
+MOST_REPEATS = 8  # small corpora are repeated to get their shares, until the sample is this many times all the text
 
 
 def model_to_learn(plan: Plan) -> tuple[Kind, list[str]]:

@@ -86,7 +86,7 @@ class Ragged:
     def strings(self) -> list[str]:
         """Rows of UTF-8 bytes as strings."""
         text = self.values.tobytes()
-        if len(self) > _FEW and b"\n" not in text:  # one call decodes them all in a third of the time
+        if len(self) > _FEW and self.values.itemsize == 1 and b"\n" not in text:  # in a third of the time
             return self.framed((), [ord("\n")]).values.tobytes().decode().split("\n")[:-1]
         return [text[start:end].decode() for start, end in pairwise(self.offsets.tolist())]
 

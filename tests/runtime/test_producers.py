@@ -40,15 +40,11 @@ def fault(example, rng, action: str, marker: str = ""):
         {"exit": lambda: os._exit(9), "hang": lambda: time.sleep(600), "raise": lambda: 1 / 0, "none": int}[action]()
     return example
 """
-SLOW = """
-import os, time
-import onthefly
+SHOUT = """
+import os
 
-@onthefly.transform(when="always")
-def slow(example, rng, parent: int, culprit: str):
-    if example.line > 64 and culprit == ("command" if os.getpid() == parent else "producer"):
-        raise ValueError(f"in the {culprit}")
-    time.sleep(0.001)
+def shout(example, rng):
+    example.src = example.tgt = [os.environ["WORD"]]
     return example
 """
 
@@ -204,11 +200,28 @@ def test_a_producer_that_dies_before_the_first_batch_is_replaced(noisy):
         assert signatures(loader, 2) == signatures(Loader(noisy), 2)
 
 
-@pytest.mark.parametrize("culprit", ["command", "producer"])
-def test_an_error_in_any_counting_process_ends_build_vocab(tmp_path, monkeypatch, culprit):
-    monkeypatch.setattr("onthefly.stream.counting.LINES_PER_ORDER", 100)
-    transforms = [{f"{write_lines(tmp_path / 'slow.py', [SLOW])}:slow": {"parent": os.getpid(), "culprit": culprit}}]
-    settings = config({"a": numbered("a", 2000)}, transforms=transforms, num_threads=2, src_vocab=str(tmp_path / "v"))
-    with pytest.raises(onthefly.TransformError, match=f"in the {culprit}"):
-        build_vocab(onthefly.load_config(settings))
+def test_all_producers_get_the_environment_of_the_first_batch(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORD", "old")
+    keys = {"src_vocab": str(write_lines(tmp_path / "vocab", ["old", "new"])), "num_workers": 1}
+    transforms = [f"{write_lines(tmp_path / 'shout.py', [SHOUT])}:shout"]
+    with Loader(config({"a": numbered("a", 5)}, transforms=transforms, **keys)) as loader:
+        monkeypatch.setenv("WORD", "new")
+        assert next(loader).src.unique().tolist() == [loader.vocabs.src.ids["new"]]
+        assert len(producers()) == 1
+
+
+def test_build_vocab_supervises_the_users_transforms(tmp_path):
+    path = write_lines(tmp_path / "faults.py", [FAULTS.replace("example.epoch == 1", "example.epoch == 0")])
+    keys = {"transforms": [f"{path}:fault"], "action": "hang", "producer_timeout": 0.2, "num_threads": 2}
+    with pytest.raises(onthefly.OnTheFlyError, match="line 37, in the transform"):
+        build_vocab(onthefly.load_config(config({"a": numbered("a", 60)}, src_vocab=str(tmp_path / "v"), **keys)))
+
+
+@pytest.mark.parametrize("line", [70, 2000])  # the command and the producer each start on one of the two orders
+def test_an_error_in_any_counting_process_ends_build_vocab(tmp_path, monkeypatch, line):
+    monkeypatch.setattr("onthefly.stream.counting.LINES_PER_ORDER", 1000)
+    lines = ["" if number == line else "a" for number in range(1, 2001)]
+    keys = {"num_threads": 2, "src_vocab": str(tmp_path / "v"), "skip_empty_level": "error"}
+    with pytest.raises(onthefly.DataError, match=f"line {line:,} has an empty side"):
+        build_vocab(onthefly.load_config(config({"a": {"src": lines}}, **keys)))
     assert producers() == [] and not (tmp_path / "v").exists()

@@ -56,6 +56,12 @@ def test_letters_are_those_of_python_also_after_the_table_forgot_them(monkeypatc
     assert symbols.generation == 2
 
 
+def test_many_rows_are_decoded_like_few():
+    for rows in (["né", "", "語"] * 50, ["a\nb", "c"] * 60):
+        assert Ragged.from_strings(rows).strings() == rows
+    assert Ragged.empty(200).strings() == [""] * 200
+
+
 def test_the_table_grows():
     symbols, words = Symbols(), [f"word{number}" * (number % 7 + 1) for number in range(30000)]
     numbers = symbols.intern(words)
