@@ -35,7 +35,7 @@ def main() -> None:
     parser, names = parser_for(__doc__), workloads.LOADER_WORKLOADS
     usual = ["multi30k-bpe", "ntrex-bpe", "multi30k-noise"]
     parser.add_argument("--workloads", nargs="+", choices=names, default=usual, help="which to run")
-    parser.add_argument("--repeats", type=int, default=3, help="starts of each warm kind")
+    parser.add_argument("--repeats", type=int, default=5, help="starts of each warm kind")
     parser.add_argument("--no-compile", action="store_true", help="leave out the very first start")
     args = parser.parse_args()
     results = {name: measure(name, args) for name in args.workloads}

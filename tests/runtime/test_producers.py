@@ -206,7 +206,7 @@ def test_all_producers_get_the_environment_of_the_first_batch(tmp_path, monkeypa
     transforms = [f"{write_lines(tmp_path / 'shout.py', [SHOUT])}:shout"]
     with Loader(config({"a": numbered("a", 5)}, transforms=transforms, **keys)) as loader:
         monkeypatch.setenv("WORD", "new")
-        assert next(loader).src.unique().tolist() == [loader.vocabs.src.ids["new"]]
+        assert set(next(loader).src.flat) == {loader.vocabs.src.ids["new"]}
         assert len(producers()) == 1
 
 
