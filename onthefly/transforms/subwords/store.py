@@ -11,7 +11,7 @@ from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.transforms.base import Context
 
-BUDGET = 64 << 20  # bytes of records in all stores together
+BUDGET = 60_000_000  # bytes of records in all stores together
 MAX_NEW_TEXT = 1 << 16  # bytes of new words that are worked out at one time
 
 
