@@ -9,6 +9,7 @@ SIDES: tuple[SideName, SideName] = ("src", "tgt")
 
 
 def sides_of(has_target: bool) -> tuple[SideName, ...]:
+    """The sides that hold text."""
     return SIDES if has_target else SIDES[:1]
 
 

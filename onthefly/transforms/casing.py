@@ -11,10 +11,10 @@ from onthefly.options import Probability
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import SIDES, SideName
+from onthefly.tokens.scheme import SIDES, SideName, sides_of
 from onthefly.tokens.symbols import SymbolMap
 from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import Share, sides_of
+from onthefly.transforms.choice import Share
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.words import require_words
 
@@ -33,7 +33,7 @@ class Casing(Transform):
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
-        self.active = [name for name in sides_of(context) if name in self.sides]
+        self.active = [name for name in sides_of(context.has_target) if name in self.sides]
         require_words(context, self.active)
         self.recased = context.shared((Casing, self.name), lambda: SymbolMap(self.symbols, self._recase_symbols))
 

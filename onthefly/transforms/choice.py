@@ -10,7 +10,7 @@ from onthefly.options import Probability
 from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.tokens.random import Random, uniform
-from onthefly.tokens.scheme import SIDES, WORDS, Scheme, SideName
+from onthefly.tokens.scheme import WORDS, Scheme, SideName
 from onthefly.tokens.symbols import Cache, Symbols
 from onthefly.transforms.base import Context, Transform
 
@@ -24,11 +24,6 @@ class Share(Transform.Options):
     def touches(self, random: Random) -> Array:
         """For each example, whether it is one of them."""
         return random.uniform() < self.prob
-
-
-def sides_of(context: Context) -> tuple[SideName, ...]:
-    """The sides that hold text."""
-    return SIDES if context.has_target else ("src",)
 
 
 def count_ordinary(side: Ragged, symbols: Symbols) -> Array:

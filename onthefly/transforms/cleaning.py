@@ -13,10 +13,9 @@ from onthefly.options import Many
 from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import SIDES
+from onthefly.tokens.scheme import SIDES, sides_of
 from onthefly.tokens.symbols import SymbolMap, Symbols
 from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import sides_of
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.tags import Languages
 from onthefly.transforms.words import equal_rows, require_words, sentences
@@ -42,7 +41,7 @@ class Normalize(Transform):
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
-        require_words(context, sides_of(context))
+        require_words(context, sides_of(context.has_target))
         moses = import_extra("sacremoses", "normalize", "it")
         switches = options.model_dump(exclude={"src_lang", "tgt_lang"})
         self.src = moses.MosesPunctNormalizer(options.src_lang, **switches).normalize
@@ -93,7 +92,7 @@ class Clean(Transform):
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
-        require_words(context, sides_of(context))
+        require_words(context, sides_of(context.has_target))
         self.identifier = _language_identifier(context, options.langid) if options.langid else None
         self.width = self._per_word(len)
         self.bad_words = {}
@@ -105,7 +104,7 @@ class Clean(Transform):
             self.bad_words["scripts_nok"] = self._containing(_script_class("scripts_nok", options.scripts_nok, ""))
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        sides = [chunk.side(name) for name in sides_of(self.context)]
+        sides = [chunk.side(name) for name in sides_of(self.context.has_target)]
         sides = [side.delete(np.flatnonzero(side.values < self.symbols.reserved_count)) for side in sides]
         wanted = np.ones(len(chunk), bool)
         for reason, fails in self._checks(sides, wanted):

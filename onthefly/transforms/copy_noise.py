@@ -12,9 +12,9 @@ from onthefly.errors import ConfigError
 from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import SideName
+from onthefly.tokens.scheme import SideName, sides_of
 from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import Share, count_ordinary, gap_positions, sides_of
+from onthefly.transforms.choice import Share, count_ordinary, gap_positions
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.words import code_points, from_letters, require_words
 
@@ -35,13 +35,13 @@ class CopyNoise(Transform):
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
-        require_words(context, sides_of(context))
+        require_words(context, sides_of(context.has_target))
         self.characters = "".join(options.copy_noise_characters.split())
         if not self.characters:
             raise ConfigError("copy_noise_characters is blank. List the characters to use, or remove the key.")
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        ordinary = {name: count_ordinary(chunk.side(name), self.symbols) for name in sides_of(self.context)}
+        ordinary = {name: count_ordinary(chunk.side(name), self.symbols) for name in sides_of(self.context.has_target)}
         rows = np.flatnonzero(self.options.touches(random) & np.all(list(ordinary.values()), axis=0))
         self.context.counts["touched"] += len(rows)
         random = random.select(rows)

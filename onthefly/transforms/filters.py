@@ -8,8 +8,8 @@ from pydantic import Field, PositiveInt
 from onthefly.errors import ConfigError
 from onthefly.options import Many
 from onthefly.tokens.random import Random
+from onthefly.tokens.scheme import sides_of
 from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import sides_of
 from onthefly.transforms.chunk import Chunk
 
 
@@ -51,7 +51,9 @@ class FilterRegex(Transform):
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
         own = {"src": options.src_pattern, "tgt": options.tgt_pattern}
-        self.patterns = {name: [_compiled(each) for each in options.pattern + own[name]] for name in sides_of(context)}
+        self.patterns = {
+            name: [_compiled(each) for each in options.pattern + own[name]] for name in sides_of(context.has_target)
+        }
         if not (options.pattern or options.src_pattern or options.tgt_pattern):
             raise ConfigError("it has nothing to look for. Set pattern, src_pattern or tgt_pattern.")
 

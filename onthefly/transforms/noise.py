@@ -13,10 +13,10 @@ from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.reserved import MASK
-from onthefly.tokens.scheme import SIDES, WORDS, SideName
+from onthefly.tokens.scheme import SIDES, WORDS, SideName, sides_of
 from onthefly.tokens.symbols import SymbolMap
 from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import Pool, ordinary_places, sides_of, tempered_places
+from onthefly.transforms.choice import Pool, ordinary_places, tempered_places
 from onthefly.transforms.chunk import Chunk
 
 
@@ -33,7 +33,7 @@ class TemperedNoise(Transform):
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         temperature = getattr(self.options, f"{self.name}_temperature")
         changed = {}
-        for name in sides_of(self.context):
+        for name in sides_of(self.context.has_target):
             if name in self.sides:
                 side, keys = chunk.side(name), random.fork(name)
                 places = tempered_places(side, self.symbols, temperature, keys)
@@ -137,7 +137,7 @@ class WordBoundaryNoise(TemperedNoise):
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
-        if all(context.schemes.of(name) == WORDS for name in sides_of(context)):
+        if all(context.schemes.of(name) == WORDS for name in sides_of(context.has_target)):
             raise ConfigError("it changes the marks on pieces, but gets whole words. Put it after the tokenizer.")
         self.toggle = {name: SymbolMap(self.symbols, partial(self._toggled, name)) for name in SIDES}
 

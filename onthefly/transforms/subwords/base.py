@@ -9,7 +9,7 @@ from onthefly.errors import ConfigError, DataError
 from onthefly.options import Options, Probability
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import SIDES, WORDS, Pair, Scheme, SideName
+from onthefly.tokens.scheme import SIDES, WORDS, Pair, Scheme, SideName, sides_of
 from onthefly.transforms.base import Context, Transform
 from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.subwords.restriction import Restriction, Split, restriction
@@ -117,7 +117,7 @@ class Tokenizer(Transform):
         return Pair(cls.scheme, cls.scheme)
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        sides: tuple[SideName, ...] = SIDES if self.context.has_target else ("src",)
+        sides = sides_of(self.context.has_target)
         pieces = (self.segmenters[side](chunk.side(side), random.fork(side)) for side in sides)
         return chunk.with_sides(*map(self.restricted, sides, pieces))
 
