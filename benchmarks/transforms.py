@@ -22,13 +22,13 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
+from onthefly.buckets.pipeline import CHUNK_LINES, Pipeline
+from onthefly.buckets.plan import Plan
+from onthefly.chain.registry import built_in
+from onthefly.chain.tally import Tally
 from onthefly.config.load import load_config
 from onthefly.errors import OnTheFlyError
-from onthefly.stream.pipeline import CHUNK_LINES, Pipeline
-from onthefly.stream.plan import Plan
 from onthefly.tokens.scheme import SIDES
-from onthefly.transforms.registry import built_in
-from onthefly.transforms.tally import Tally
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))

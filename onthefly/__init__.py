@@ -11,6 +11,9 @@ from onthefly.importing import without_collection
 
 if TYPE_CHECKING:
     from onthefly.batch import Batch
+    from onthefly.chain.chunk import Chunk
+    from onthefly.chain.function import Example, transform
+    from onthefly.chain.transform import Transform
     from onthefly.config.load import load_config
     from onthefly.config.schema import Config
     from onthefly.loader import Loader
@@ -18,26 +21,23 @@ if TYPE_CHECKING:
     from onthefly.stream.mixing import Mix, Source
     from onthefly.tokens.ragged import Ragged
     from onthefly.tokens.random import Random
-    from onthefly.training.decoding.translator import Translator
-    from onthefly.transforms.base import Transform
-    from onthefly.transforms.chunk import Chunk
-    from onthefly.transforms.function import Example, transform
+    from onthefly.translation.translator import Translator
 
 _HOMES = {
     "Batch": "batch",
-    "Chunk": "transforms.chunk",
+    "Chunk": "chain.chunk",
     "Config": "config.schema",
-    "Example": "transforms.function",
+    "Example": "chain.function",
     "Loader": "loader",
     "Mix": "stream.mixing",
     "Options": "options",
     "Ragged": "tokens.ragged",
     "Random": "tokens.random",
     "Source": "stream.mixing",
-    "Transform": "transforms.base",
-    "Translator": "training.decoding.translator",
+    "Transform": "chain.transform",
+    "Translator": "translation.translator",
     "load_config": "config.load",
-    "transform": "transforms.function",
+    "transform": "chain.function",
 }
 __all__ = [
     "Batch",

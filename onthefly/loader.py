@@ -9,25 +9,25 @@ from typing import Any, Self, get_args
 import numpy as np
 
 from onthefly.batch import Batch
+from onthefly.buckets.bucket import Bucket
+from onthefly.buckets.builder import EXTRA, Builder
+from onthefly.buckets.plan import Plan
+from onthefly.chain.location import Location
 from onthefly.config.load import ConfigSource, load_config
 from onthefly.config.schema import Config, Split
 from onthefly.errors import ConfigError, OnTheFlyError
 from onthefly.importing import without_collection
+from onthefly.kernels.kernel import Array
 from onthefly.runtime import ranks
 from onthefly.runtime.dealer import Dealer
 from onthefly.runtime.pool import MakeWorker
 from onthefly.runtime.process import EarlyStart
-from onthefly.stream.bucket import Bucket
-from onthefly.stream.builder import EXTRA, Builder
-from onthefly.stream.course import Course
-from onthefly.stream.feed import Feed, share, statistics
-from onthefly.stream.plan import Plan
+from onthefly.stream.cursor import Cursor, share, statistics
+from onthefly.stream.numbering import Portion, number_batches
+from onthefly.stream.phases import Phases
 from onthefly.stream.state import State, dump, restore
-from onthefly.stream.walk import Stretch, walk
-from onthefly.tokens.kernel import Array
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
-from onthefly.transforms.trail import Trail
 
 COLUMNS = ("corpus", "line", "epoch", "src_lengths", "tgt_lengths")
 TABLE_WIDTHS = {"align": 3, "members": 4}
@@ -66,18 +66,18 @@ class Loader:
         self.config: Config = plan.config
         self.vocabs: Pair[Vocabulary] = plan.vocabs
         self.corpus_names: list[str] = plan.config.names(split)
-        self._course, self._given_rank = Course(plan, split), (rank, world_size)
+        self._phases, self._given_rank = Phases(plan, split), (rank, world_size)
         self._make_builder: MakeWorker[Bucket] = partial(Builder, split=split)
         self._convert = _converter(plan.config)
-        self._resting: State | None = None  # the place while there is no feed
-        self._feed: Feed | None = None
+        self._resting: State | None = None  # the place while there is no cursor
+        self._cursor: Cursor | None = None
         self._stop_dealer: Callable[[], object] | None = None
         self._process = os.getpid()
         self._just_loaded = False
         ranks.register_dataset(Loader)
 
     def __repr__(self) -> str:
-        return f"<Loader of the {self._course.split} corpora {', '.join(self.corpus_names)}>"
+        return f"<Loader of the {self._phases.split} corpora {', '.join(self.corpus_names)}>"
 
     def __enter__(self) -> Self:
         return self
@@ -87,8 +87,8 @@ class Loader:
 
     def __iter__(self) -> Self:
         ranks.refuse_copies()
-        if self._course.split == "valid" and not self._just_loaded:
-            self._feed = self._resting = None
+        if self._phases.split == "valid" and not self._just_loaded:
+            self._cursor = self._resting = None
         return self
 
     def __next__(self) -> Batch:
@@ -104,17 +104,17 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the batches handed out so far, as plain JSON values. Any rank's state restores them all."""
-        return dump(self._state(), self._course)
+        return dump(self._state(), self._phases)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a state, which may come from any number of ranks and workers."""
-        restored = restore(state, self._course, self._rank()[1])
+        restored = restore(state, self._phases, self._rank()[1])
         self._pause()
         self._resting, self._just_loaded = restored, True
 
     def stats(self) -> dict[str, Any]:
         """Counts of what all ranks have consumed, in all runs that led here."""
-        return statistics(self._state(), self._course)
+        return statistics(self._state(), self._phases)
 
     @property
     def stage(self) -> int:
@@ -134,9 +134,9 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the place, but no processes."""
-        state = vars(self) | {"_feed": None, "_stop_dealer": None, "_convert": None, "_early": None}
+        state = vars(self) | {"_cursor": None, "_stop_dealer": None, "_convert": None, "_early": None}
         state.pop("_builder", None)
-        return state | {"_resting": self._feed.state() if self._feed else self._resting}
+        return state | {"_resting": self._cursor.state() if self._cursor else self._resting}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _convert=_converter(state["config"]), _early=EarlyStart())
@@ -145,14 +145,14 @@ class Loader:
         if self._process != os.getpid():  # forked: the dealer's thread did not come along
             self._process, self._stop_dealer = os.getpid(), None
             self._pause()
-        if self._feed is None:
+        if self._cursor is None:
             ranks.refuse_copies()
             self._resting, (rank, world_size) = self._state(), self._rank()
             self._resting = self._resting.for_world(world_size)
-            self._feed = Feed(self._course, self._resting, rank, self._open_supply(rank))
+            self._cursor = Cursor(self._phases, self._resting, rank, self._open_supply(rank))
             self._just_loaded = False
         try:
-            taken = self._feed.take()
+            taken = self._cursor.take()
         except BaseException:  # a later call tries again from here, instead of finding a dead generator
             self._pause()
             raise
@@ -160,38 +160,38 @@ class Loader:
             raise StopIteration
         return taken
 
-    def _open_supply(self, rank: int) -> Callable[[], Stretch | None]:
+    def _open_supply(self, rank: int) -> Callable[[], Portion | None]:
         """A function that gives the rank's share of one bucket after another."""
-        if self.config.num_workers and self._course.split == "train":
+        if self.config.num_workers and self._phases.split == "train":
             return partial(self._start_dealer([rank]).take, rank)
         state, builder = self._state(), self._builder
-        stretches = walk(self._course, state, lambda orders: map(builder, orders))
-        return partial(next, (share(stretch, rank, state.clock.world_size) for stretch in stretches), None)
+        portions = number_batches(self._phases, state, lambda orders: map(builder, orders))
+        return partial(next, (share(portion, rank, state.updates.world_size) for portion in portions), None)
 
     def _start_dealer(self, served: Sequence[int]) -> Dealer:
-        dealer = Dealer(self._course, self._state(), served, self._make_builder, self._early)
+        dealer = Dealer(self._phases, self._state(), served, self._make_builder, self._early)
         self._stop_dealer = weakref.finalize(self, dealer.close)  # also for a loader that is dropped in a notebook
         return dealer
 
     @cached_property
     def _builder(self) -> Any:
-        return self._make_builder(self._course.plan, Trail())
+        return self._make_builder(self._phases.plan, Location())
 
     def _rank(self) -> tuple[int, int]:
         return ranks.resolve_rank(*self._given_rank)
 
     def _state(self) -> State:
-        if self._feed is not None:
-            return self._feed.state()
+        if self._cursor is not None:
+            return self._cursor.state()
         if self._resting is None:
             _, world_size = self._rank()
-            seed = 0 if self._course.split == "valid" else ranks.resolve_seed(self.config.seed, world_size)
-            self._resting = State.fresh(self._course, seed, world_size)
+            seed = 0 if self._phases.split == "valid" else ranks.resolve_seed(self.config.seed, world_size)
+            self._resting = State.fresh(self._phases, seed, world_size)
         return self._resting
 
     def _pause(self) -> None:
-        if self._feed is not None:
-            self._resting, self._feed = self._feed.state(), None
+        if self._cursor is not None:
+            self._resting, self._cursor = self._cursor.state(), None
         if self._stop_dealer is not None:
             self._stop_dealer()
 

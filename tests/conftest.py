@@ -42,8 +42,8 @@ def noisy(tmp_path_factory, private_cache):
     from streams import TOY, noisy_settings
 
     import onthefly
-    from onthefly.runtime.build_vocab import build_vocab
-    from onthefly.transforms.subwords.learn import learn
+    from onthefly.cli.vocab_job import build_vocab
+    from onthefly.subwords.learn import learn
 
     folder = tmp_path_factory.mktemp("noisy")
     text = [line for name in ("valid.en", "valid.toy") for line in (TOY / name).read_text().splitlines()]

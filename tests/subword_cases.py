@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 
-from onthefly.transforms.subwords.learn import learn
+from onthefly.subwords.learn import learn
 
 
 def cases(folder, text):

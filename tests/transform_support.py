@@ -5,15 +5,15 @@ from collections import Counter
 import numpy as np
 from scipy import stats
 
+from onthefly.chain.assets import Assets
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.registry import built_in
+from onthefly.chain.transform import Context
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import WORDS, Pair
 from onthefly.tokens.symbols import Symbols
 from onthefly.tokens.vocabulary import Vocabulary
-from onthefly.transforms.assets import Assets
-from onthefly.transforms.base import Context
-from onthefly.transforms.chunk import Chunk
-from onthefly.transforms.registry import built_in
 
 TAGS = ["<a>", "<b>"]
 

@@ -72,10 +72,10 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 def config_from(args: argparse.Namespace) -> "Config":
     """The config of `-config`, by default data.yaml, with the other flags on top."""
+    from onthefly.chain.registry import built_in
     from onthefly.config.load import load_config
     from onthefly.config.schema import Config
     from onthefly.config.yaml_file import write_config
-    from onthefly.transforms.registry import built_in
 
     fields = {key: field for kind in built_in().values() for key, field in kind.Options.model_fields.items()}
     overrides = _overrides(args.keys, fields | Config.model_fields)
@@ -126,7 +126,7 @@ def _is_list(annotation: Any) -> bool:
 
 def _completed(key: str, known: Collection[str]) -> str:
     """The start of a key stands for it, if no other key starts so."""
-    from onthefly.config.opennmt import is_opennmt_key
+    from onthefly.config.foreign.opennmt import is_opennmt_key
 
     longer = [name for name in known if name.startswith(key)]
     return longer[0] if len(longer) == 1 and not is_opennmt_key(key) else key

@@ -13,9 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from onthefly.buckets.plan import Plan
+    from onthefly.cli.vocab_job import build_vocab
     from onthefly.report.samples import write_samples
-    from onthefly.runtime.build_vocab import build_vocab
-    from onthefly.stream.plan import Plan
 
     config = config_from(args)
     build_vocab(config)

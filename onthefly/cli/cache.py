@@ -24,10 +24,10 @@ def run(args: argparse.Namespace) -> None:
     if args.action == "build":
         _build(args)
         return
-    import onthefly
-    from onthefly.corpus.cache import Cache
+    from onthefly.config.load import load_config
+    from onthefly.corpus.cache.folder import Cache
 
-    cache = Cache(args.cache_dir or (onthefly.load_config(args.config).cache_dir if args.config else None))
+    cache = Cache(args.cache_dir or (load_config(args.config).cache_dir if args.config else None))
     try:
         (_list if args.action == "list" else _clean)(cache.folder, dict(_with_sizes(cache.files())))
     except PermissionError as error:
@@ -35,9 +35,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _build(args: argparse.Namespace) -> None:
-    from onthefly.stream.pipeline import Pipeline
-    from onthefly.stream.plan import Plan
-    from onthefly.transforms.base import Joiner
+    from onthefly.buckets.pipeline import Pipeline
+    from onthefly.buckets.plan import Plan
+    from onthefly.chain.transform import Joiner
 
     config = config_from(args)
     plan = Plan.without_vocabulary(config)
@@ -51,8 +51,8 @@ def _build(args: argparse.Namespace) -> None:
 
 
 def _list(folder: Path, sizes: dict[Path, int]) -> None:
-    from onthefly.corpus.cache import describe
-    from onthefly.corpus.entry import in_bytes
+    from onthefly.corpus.cache.entry import in_bytes
+    from onthefly.corpus.cache.folder import describe
 
     for about, size in sorted((describe(path), size) for path, size in sizes.items()):
         print(f"{in_bytes(size):>8}  {printable(about)}")
@@ -60,8 +60,8 @@ def _list(folder: Path, sizes: dict[Path, int]) -> None:
 
 
 def _clean(folder: Path, sizes: dict[Path, int]) -> None:
-    from onthefly.corpus.cache import remove_unused
-    from onthefly.corpus.entry import in_bytes
+    from onthefly.corpus.cache.entry import in_bytes
+    from onthefly.corpus.cache.folder import remove_unused
 
     removed = [size for path, size in sizes.items() if remove_unused(path)]
     print(f"Removed {len(removed):,} of {counted(len(sizes), 'file')} ({in_bytes(sum(removed))}) from {folder}.")

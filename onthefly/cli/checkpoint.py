@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from onthefly.training.surgery import average, combine, describe
+    from onthefly.model.surgery import average, combine, describe
 
     if args.action == "info":
         print("\n\n".join(describe(path, args.with_config) for path in args.checkpoints))

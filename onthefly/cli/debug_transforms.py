@@ -31,9 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     _check(args)
-    from onthefly.report.debug import Request, debug
+    from onthefly.report.debug.job import DebugFlags, debug
 
-    debug(config_from(args), Request(**{field.name: getattr(args, field.name) for field in fields(Request)}))
+    debug(config_from(args), DebugFlags(**{field.name: getattr(args, field.name) for field in fields(DebugFlags)}))
 
 
 def _check(args: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from onthefly.training.export import export
+    from onthefly.model.export import export
 
     export(args.model, args.output, args.quantization, args.overwrite)
     log.info("Wrote %s", args.output)

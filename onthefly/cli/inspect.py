@@ -24,16 +24,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from onthefly.report.advice import advice
-    from onthefly.report.findings import examine
+    from onthefly.report.debug.view import View
+    from onthefly.report.inspect.advice import advice
+    from onthefly.report.inspect.findings import examine
+    from onthefly.report.inspect.summary import print_summary
     from onthefly.report.output import refuse_inputs, writing
-    from onthefly.report.summary import print_summary
-    from onthefly.report.view import View
 
     config, source = config_from(args), args.config or DEFAULT_CONFIG
     if args.output:
         refuse_inputs([args.output], config, source)
-        page = import_extra("onthefly.report.page", "report", "The HTML page").page
+        page = import_extra("onthefly.report.inspect.page", "report", "The HTML page").page
     findings = examine(config, args.examples, args.scan_all)
     warnings = advice(findings)
     if args.output:

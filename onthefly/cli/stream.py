@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from onthefly.runtime.pipe import write_stream
+    from onthefly.cli.pipe import write_stream
 
     descriptor = sys.stdout.fileno()
     with redirect_stdout(sys.stderr):  # what a transform prints must not end up among the examples

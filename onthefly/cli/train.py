@@ -13,10 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     config = config_from(args)
     if args.check or config.n_sample:
-        from onthefly.training.dry_run import check, sample
+        from onthefly.cli.dry_run import check, sample
 
         (check if args.check else sample)(config)
     else:
-        from onthefly.training.launch import train
+        from onthefly.training.job import train
 
         train(config)

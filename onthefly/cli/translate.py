@@ -33,6 +33,6 @@ def run(args: argparse.Namespace) -> None:
 
     options = options_from(args, TranslateOptions)
 
-    from onthefly.training.decoding.job import translate_file  # after the check of the keys, since torch loads slowly
+    from onthefly.translation.job import translate_file  # after the check of the keys, since torch loads slowly
 
     translate_file(options)

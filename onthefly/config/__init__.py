@@ -1,1 +1,1 @@
-"""The config: its schema, its files and OpenNMT-py's keys."""
+"""The config: its schema and its files."""

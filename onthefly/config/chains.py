@@ -4,13 +4,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from onthefly.config.opennmt import LACKING_TRANSFORMS
+from onthefly.chain import registry
+from onthefly.chain.step import Step, short
+from onthefly.config.foreign.opennmt import LACKING_TRANSFORMS
 from onthefly.config.problems import KeyPath, Problems, suggest
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
 from onthefly.options import Options
-from onthefly.transforms import registry
-from onthefly.transforms.step import Step, short
 
 # What describes a side's tokenizer goes with its language. How much to sample stays with the role.
 MODEL_OPTIONS = ("subword_model", "subword_type", "subword_vocab", "vocab_threshold", "onmttok_kwargs")

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterable, Mapping
 
+from onthefly.chain import registry
+from onthefly.chain.step import Step, check_chain
 from onthefly.config.chains import listed, steps_of
 from onthefly.config.problems import KeyPath, Problems, suggest
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig, UntilEpochs
 from onthefly.errors import ConfigError
-from onthefly.transforms import registry
-from onthefly.transforms.step import Step, check_chain
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)

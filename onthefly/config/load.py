@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from onthefly.config import opennmt
 from onthefly.config.checks import check_chains, check_mix, options_of, unknown_keys
+from onthefly.config.foreign import opennmt
 from onthefly.config.problems import KeyPath, Problems
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig, TransformList, transform_names

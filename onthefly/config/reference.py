@@ -14,12 +14,12 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from onthefly.chain import registry
+from onthefly.chain.transform import Transform
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig
 from onthefly.config.translation import TranslateOptions
 from onthefly.options import Options
-from onthefly.transforms import registry
-from onthefly.transforms.base import Transform
 
 TYPE_NAMES = {int: "integer", float: "number", bool: "true or false", str: "text", dict: "mapping"}
 RUNS = {"always": "Runs in every mode.", "corpus": "Skipped in translation.", "train": "Runs in training only."}

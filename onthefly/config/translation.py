@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from onthefly.config.opennmt_translate import adapted
+from onthefly.config.foreign.opennmt_translate import adapted
 from onthefly.corpus.options import BadLines, PathText
 from onthefly.options import Many, Options, Probability
 

@@ -1,1 +1,1 @@
-"""File formats, the line index and the cache."""
+"""Corpora: where their bytes come from, how those become records, and reading records by number."""

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from onthefly.corpus.cache import Cache
-from onthefly.corpus.column import Column, Selection
-from onthefly.corpus.entry import Entry, EntryWriter
-from onthefly.corpus.indexer import Indexer
-from onthefly.corpus.links import explain, misaligned, parse_links
+from onthefly.corpus.cache.entry import Entry, EntryWriter
+from onthefly.corpus.cache.folder import Cache
+from onthefly.corpus.formats.scan import BAD, LONG
+from onthefly.corpus.index.column import Column, RowsByShard
+from onthefly.corpus.index.indexer import Indexer
+from onthefly.corpus.index.links import explain, misaligned, parse_links
+from onthefly.corpus.index.shard import Shard, bad_line
 from onthefly.corpus.options import CorpusFiles, ReadOptions
-from onthefly.corpus.scan import BAD, LONG
-from onthefly.corpus.shard import Shard, bad_line
 from onthefly.errors import DataError
+from onthefly.kernels.kernel import Array
 from onthefly.progress import progress
-from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.wording import counted
 
@@ -65,7 +65,7 @@ class Corpus:
 
     def read(self, rows: Array) -> Lines:
         """The lines with these numbers, from 0, in any order and with any repeats."""
-        selection = Selection.of(rows, self._firsts)
+        selection = RowsByShard.of(rows, self._firsts)
         with _naming(self.name):
             texts, flags = self._read_columns(selection)
             flags[self._misaligned(rows)] |= BAD
@@ -103,7 +103,7 @@ class Corpus:
             with progress(f"Checking the alignments of {self.name}", self.size, "lines") as advance:
                 for first in range(0, self.size, _CHECKED_AT_ONCE):
                     rows = np.arange(first, min(first + _CHECKED_AT_ONCE, self.size))
-                    (src, tgt, links), flags = self._read_columns(Selection.of(rows, self._firsts))
+                    (src, tgt, links), flags = self._read_columns(RowsByShard.of(rows, self._firsts))
                     wrong = rows[misaligned(links, src, tgt) & (flags == 0)]
                     if strict and len(wrong):
                         raise bad_line(self._link_fault(wrong[0]))
@@ -116,11 +116,11 @@ class Corpus:
                     raise bad_line(self._link_fault(wrong[0]))
                 _report_bad(self.name, len(wrong), self.size, self._link_fault(wrong[0]))
 
-    def _read_columns(self, selection: Selection) -> tuple[list[Ragged], Array]:
+    def _read_columns(self, selection: RowsByShard) -> tuple[list[Ragged], Array]:
         texts, flags = zip(*(column.read(selection) for column in self._columns), strict=True)
         return list(texts), np.bitwise_or.reduce(flags)
 
-    def _read_fields(self, selection: Selection) -> dict[str, Array]:
+    def _read_fields(self, selection: RowsByShard) -> dict[str, Array]:
         if not self._fields:
             return {}
         values = np.empty((len(self._fields), len(selection.rows)))
@@ -136,7 +136,7 @@ class Corpus:
         return np.flatnonzero(wrong.take(np.searchsorted(wrong, rows), mode="clip") == rows)
 
     def _link_fault(self, row: int) -> str:
-        src, tgt, links = self._read_columns(Selection.of(np.array([row]), self._firsts))[0]
+        src, tgt, links = self._read_columns(RowsByShard.of(np.array([row]), self._firsts))[0]
         return f"{self._where(row, self._columns[2].shards)}: {explain(links, src, tgt)}"
 
     def _where(self, row: int, shards: list[Shard]) -> str:

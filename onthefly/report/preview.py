@@ -3,11 +3,11 @@
 import logging
 from dataclasses import replace
 
+from onthefly.buckets.plan import Plan
 from onthefly.config.schema import Config
 from onthefly.files import expand
-from onthefly.stream.plan import Plan
-from onthefly.stream.subword_sample import learn_model, model_to_learn
-from onthefly.stream.vocabularies import with_provisional_vocabulary
+from onthefly.vocab.learning import learn_model, model_to_learn
+from onthefly.vocab.loading import with_provisional_vocabulary
 
 log = logging.getLogger(__name__)
 MOST_LINES = 10_000

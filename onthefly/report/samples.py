@@ -3,12 +3,12 @@
 import logging
 from contextlib import ExitStack
 
+from onthefly.buckets.pipeline import CHUNK_LINES, Pipeline
+from onthefly.buckets.plan import Plan
+from onthefly.chain.tally import Tally
+from onthefly.chain.transform import Mode
 from onthefly.files import expand, replacing
-from onthefly.stream.pipeline import CHUNK_LINES, Pipeline
-from onthefly.stream.plan import Plan
 from onthefly.tokens.scheme import sides_of
-from onthefly.transforms.base import Mode
-from onthefly.transforms.tally import Tally
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from onthefly.buckets.builder import Builder
+from onthefly.buckets.examples import Examples
+from onthefly.buckets.pipeline import CHUNK_LINES
+from onthefly.buckets.plan import Plan
+from onthefly.chain.chain import finished
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.tally import Tally
 from onthefly.config.schema import Split
 from onthefly.errors import ConfigError
-from onthefly.stream.builder import Builder
-from onthefly.stream.examples import Examples
-from onthefly.stream.pipeline import CHUNK_LINES
-from onthefly.stream.plan import Plan
-from onthefly.tokens.kernel import Array
+from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SIDES, Pair, SideName, sides_of
-from onthefly.transforms.chain import finished
-from onthefly.transforms.chunk import Chunk
-from onthefly.transforms.tally import Tally
 
 Example = dict[SideName, list[str]]
 """The tokens of each side. A language model has only `src`."""

@@ -4,15 +4,15 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
+from onthefly.buckets.bucket import Bucket
+from onthefly.chain.location import Location
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.pool import Cancelled, MakeWorker, Pool
 from onthefly.runtime.process import EarlyStart
-from onthefly.stream.bucket import Bucket
-from onthefly.stream.course import Course
-from onthefly.stream.feed import share
+from onthefly.stream.cursor import share
+from onthefly.stream.numbering import Portion, number_batches
+from onthefly.stream.phases import Phases
 from onthefly.stream.state import State
-from onthefly.stream.walk import Stretch, walk
-from onthefly.transforms.trail import Trail
 
 
 class Dealer:
@@ -20,22 +20,22 @@ class Dealer:
 
     def __init__(
         self,
-        course: Course,
+        phases: Phases,
         state: State,
         ranks: Sequence[int],
         make_builder: MakeWorker[Bucket],
         early: EarlyStart | None = None,
     ) -> None:
-        self._course, self._state, self._make_builder = course, state, make_builder
-        self._pool = Pool(course.plan, make_builder, course.plan.config.num_workers, early)
-        self._queues: dict[int, deque[Stretch]] = {rank: deque() for rank in ranks}
+        self._phases, self._state, self._make_builder = phases, state, make_builder
+        self._pool = Pool(phases.plan, make_builder, phases.plan.config.num_workers, early)
+        self._queues: dict[int, deque[Portion]] = {rank: deque() for rank in ranks}
         self._changed = threading.Condition()
         self._ended = False
         self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._run, name="onthefly-dealer", daemon=True)
         self._thread.start()
 
-    def take(self, rank: int) -> Stretch | None:
+    def take(self, rank: int) -> Portion | None:
         """The rank's share of the next bucket, or None at the end. An error comes at its place in the stream."""
         queue = self._queues[rank]
         with self._changed:
@@ -57,7 +57,7 @@ class Dealer:
     def _run(self) -> None:
         try:
             with self._pool:
-                self._deal(self._stretches())
+                self._deal(self._portions())
         except Cancelled:
             self._error = OnTheFlyError("the loader was closed.")
         except BaseException as error:
@@ -66,16 +66,16 @@ class Dealer:
             self._ended = True
             self._changed.notify_all()
 
-    def _stretches(self) -> Iterator[Stretch]:
-        if self._course.plan.config.num_workers:
-            return walk(self._course, self._state, self._pool.map)
-        builder = self._make_builder(self._course.plan, Trail())
-        return walk(self._course, self._state, lambda orders: map(builder, orders))
+    def _portions(self) -> Iterator[Portion]:
+        if self._phases.plan.config.num_workers:
+            return number_batches(self._phases, self._state, self._pool.map)
+        builder = self._make_builder(self._phases.plan, Location())
+        return number_batches(self._phases, self._state, lambda orders: map(builder, orders))
 
-    def _deal(self, stretches: Iterable[Stretch]) -> None:
-        world_size = self._state.clock.world_size
-        for stretch in stretches:
-            shares = {rank: share(stretch, rank, world_size) for rank in self._queues}
+    def _deal(self, portions: Iterable[Portion]) -> None:
+        world_size = self._state.updates.world_size
+        for portion in portions:
+            shares = {rank: share(portion, rank, world_size) for rank in self._queues}
             with self._changed:
                 for rank, queue in self._queues.items():
                     queue.append(shares[rank])
@@ -86,5 +86,5 @@ class Dealer:
 
     def _has_room(self) -> bool:
         """Ranks take batches in step, so the one that is behind empties its queue without waiting for the others."""
-        limit = self._course.plan.config.queue_size * self._state.clock.world_size
+        limit = self._phases.plan.config.queue_size * self._state.updates.world_size
         return all(sum(max(1, s.stop - s.place.index) for s in queue) < limit for queue in self._queues.values())

@@ -10,16 +10,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
+from onthefly.buckets.bucket import Order
+from onthefly.buckets.draw import draw
+from onthefly.buckets.plan import Plan
+from onthefly.chain import location
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.process import EarlyStart, Process
-from onthefly.stream.bucket import Order
-from onthefly.stream.draw import draw
-from onthefly.stream.plan import Plan
-from onthefly.transforms import trail
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-MakeWorker = Callable[[Plan, trail.Trail], Callable[[Order], Result]]
+MakeWorker = Callable[[Plan, location.Location], Callable[[Order], Result]]
 ATTEMPTS = 3
 TICK_MILLISECONDS = 100
 START_SECONDS = 600  # allowed for starting and compiling, on top of `producer_timeout`
@@ -117,8 +117,8 @@ class Pool(Generic[Result]):
             if descriptor in ready:
                 self._receive(producer, job)
                 continue
-            job.excused += elapsed * producer.process.trail.excused
-            job.waited += elapsed * (not producer.process.trail.excused)
+            job.excused += elapsed * producer.process.location.excused
+            job.waited += elapsed * (not producer.process.location.excused)
             if job.waited > self._timeout or job.excused > self._timeout + START_SECONDS:
                 self._replace(producer, job, f"took more than {self._timeout:g} seconds (producer_timeout)")
 
@@ -139,15 +139,16 @@ class Pool(Generic[Result]):
         self._producers.remove(producer)
         job.failures += 1
         if job.failures >= ATTEMPTS:
+            where = _whereabouts(self._plan, job.order, producer.process.location)
             raise OnTheFlyError(
                 f"{ATTEMPTS} producers in a row failed on the same bucket; the last {fate}, on "
-                f"{_whereabouts(self._plan, job.order, producer.process.trail)}. Check the memory and that transform."
+                f"{where}. Check the memory and that transform."
             )
         log.warning("A producer %s. Another takes its place, and the stream is unchanged.", fate)
         self._assign(self._spawn(), job)
 
 
-def _whereabouts(plan: Plan, order: Order, left: trail.Trail) -> str:
+def _whereabouts(plan: Plan, order: Order, left: location.Location) -> str:
     name, transform = left.place
     inside = f", in the transform {transform}" if transform else ""
     if left.line:

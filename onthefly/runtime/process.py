@@ -10,11 +10,11 @@ import threading
 import weakref
 from contextlib import suppress
 
+from onthefly.chain import location
 from onthefly.errors import OnTheFlyError
 from onthefly.files import memory_file
 from onthefly.runtime.channel import Channel
 from onthefly.runtime.lifeline import STOP_SIGNALS
-from onthefly.transforms import trail
 
 # Not multiprocessing, which would import the user's script and with it torch.
 PROGRAM = (
@@ -46,9 +46,9 @@ class Process:
         ours, theirs = socket.socketpair()
         self.channel = Channel(ours, max(1, patience))
         with theirs, memory_file() as file:
-            file.truncate(trail.SIZE)
-            self.trail = trail.Trail(mmap.mmap(file.fileno(), trail.SIZE))
-            self.trail.excused = True
+            file.truncate(location.SIZE)
+            self.location = location.Location(mmap.mmap(file.fileno(), location.SIZE))
+            self.location.excused = True
             numbers = [os.getpid(), theirs.fileno(), file.fileno()]
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the producer can ignore them
             try:

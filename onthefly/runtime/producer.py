@@ -12,26 +12,26 @@ from typing import Any
 
 from numba.core import event
 
+from onthefly.buckets.plan import source_digest
+from onthefly.chain import location
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.channel import Channel
 from onthefly.runtime.lifeline import STOP_SIGNALS, die_with_parent
-from onthefly.stream.plan import source_digest
-from onthefly.transforms import trail
 
 
 class _Excuse(event.Listener):
     """Tells the dealer that compiling is not being stuck."""
 
-    def __init__(self, shared: trail.Trail) -> None:
-        self._trail, self._depth = shared, 0
+    def __init__(self, shared: location.Location) -> None:
+        self._location, self._depth = shared, 0
 
     def on_start(self, started: Any) -> None:
         self._depth += 1
-        self._trail.excused = True
+        self._location.excused = True
 
     def on_end(self, ended: Any) -> None:
         self._depth -= 1
-        self._trail.excused = self._depth > 0
+        self._location.excused = self._depth > 0
 
 
 def main(parent: int, connection: int, memory: int) -> None:
@@ -40,12 +40,12 @@ def main(parent: int, connection: int, memory: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     die_with_parent(parent)
     with suppress(EOFError, ConnectionError):
-        _serve(Channel(socket.socket(fileno=connection)), trail.Trail(mmap.mmap(memory, trail.SIZE)))
+        _serve(Channel(socket.socket(fileno=connection)), location.Location(mmap.mmap(memory, location.SIZE)))
     sys.stderr.flush()
     os._exit(0)
 
 
-def _serve(channel: Channel, shared: trail.Trail) -> None:
+def _serve(channel: Channel, shared: location.Location) -> None:
     channel.send("started")
     plan, make_worker, code = channel.receive()
     worker = None
@@ -64,7 +64,7 @@ def _serve(channel: Channel, shared: trail.Trail) -> None:
         del answer  # or two buckets would be in memory while the next is built
 
 
-def _start(plan: Any, make_worker: Any, code: dict[str, str], shared: trail.Trail) -> Any:
+def _start(plan: Any, make_worker: Any, code: dict[str, str], shared: location.Location) -> Any:
     os.chdir(plan.folder)
     if changed := [name for name, digest in code.items() if source_digest(name) != digest]:
         raise OnTheFlyError(f"the transform {changed[0]} was edited while the job ran. Start the job again.")

@@ -1,1 +1,1 @@
-"""Draw, mix, bucket, batch and state, as pure functions."""
+"""Which bucket comes when: mixing, phases, the state and a rank's cursor."""

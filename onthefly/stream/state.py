@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, ValidationError
 
+from onthefly.buckets.plan import digest
+from onthefly.chain.tally import Tally
 from onthefly.errors import DataError
-from onthefly.stream.clock import Clock
-from onthefly.stream.course import Course, Phase
-from onthefly.stream.plan import digest
-from onthefly.transforms.tally import Tally
+from onthefly.stream.phases import Phase, Phases
+from onthefly.stream.updates import UpdateCounter
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -41,18 +41,20 @@ class Place:
 class State:
     seed: int
     place: Place
-    clock: Clock
+    updates: UpdateCounter
     tally: Tally  # of what was consumed; the corpus "" stands for the stream as a whole
     waited: float = 0.0
 
     @staticmethod
-    def fresh(course: Course, seed: int, world_size: int) -> "State":
-        return State(seed, Place(course.first(), 0, 0, 0), Clock(course.plan.config, world_size, 0, 0), Tally())
+    def fresh(phases: Phases, seed: int, world_size: int) -> "State":
+        return State(seed, Place(phases.first(), 0, 0, 0), UpdateCounter(phases.plan.config, world_size, 0, 0), Tally())
 
     def for_world(self, world_size: int) -> "State":
         """The same place, with later updates counted for this many ranks."""
-        update = self.clock.update_at(self.place.index)
-        return replace(self, clock=Clock(self.clock.config, world_size, update, self.clock.index_after(update)))
+        update = self.updates.update_at(self.place.index)
+        return replace(
+            self, updates=UpdateCounter(self.updates.config, world_size, update, self.updates.index_after(update))
+        )
 
 
 Ratio = Annotated[str, Field(pattern=r"^[0-9]{1,1000}(/[1-9][0-9]{0,1000})?$")]
@@ -91,17 +93,17 @@ class _Stored(BaseModel):
     waited_seconds: NonNegativeFloat
 
 
-def dump(state: State, course: Course) -> dict[str, Any]:
+def dump(state: State, phases: Phases) -> dict[str, Any]:
     place, phase, counts = state.place, state.place.phase, state.tally.nested()
-    update = state.clock.update_at(place.index)
+    update = state.updates.update_at(place.index)
     return {
         "version": FORMAT_VERSION,
         "stream_version": STREAM_VERSION,
-        "split": course.split,
+        "split": phases.split,
         "seed": state.seed,
         "index": place.index,
         "update": update,
-        "update_index": state.clock.index_after(update),
+        "update_index": state.updates.index_after(update),
         "phase": phase.number,
         "stage": phase.stage,
         "phase_length": None if phase.length is None else str(phase.length),
@@ -109,27 +111,27 @@ def dump(state: State, course: Course) -> dict[str, Any]:
         "bucket": place.bucket,
         "bucket_index": place.first,
         "untaken": place.untaken,
-        "settings": [list(item) for item in _settings(course, phase.stage).items()],
+        "settings": [list(item) for item in _settings(phases, phase.stage).items()],
         "corpora": [
             {
                 "name": name,
-                "hash": course.plan.corpora[name].digest,
-                "size": course.sizes[name],
+                "hash": phases.plan.corpora[name].digest,
+                "size": phases.sizes[name],
                 "position": phase.starts[name],
                 "stage_position": phase.stage_starts[name],
                 "share": str(phase.shares.get(name, 0)),
                 "counts": counts.get(name, {}),
             }
-            for name in course.names
+            for name in phases.names
         ],
         "totals": [list(item) for item in counts.get("", {}).items()],
         "waited_seconds": round(state.waited, 3),
     }
 
 
-def restore(values: Mapping[str, Any], course: Course, world_size: int) -> State:
+def restore(values: Mapping[str, Any], phases: Phases, world_size: int) -> State:
     """The stored place. If anything that shapes the stream has changed, the start of a new phase there."""
-    stored, config = _parse(values, course), course.plan.config
+    stored, config = _parse(values, phases), phases.plan.config
     phase = Phase(
         stored.phase,
         stored.stage,
@@ -140,29 +142,29 @@ def restore(values: Mapping[str, Any], course: Course, world_size: int) -> State
         None if stored.phase_length is None else Fraction(stored.phase_length),
     )
     place = Place(phase, stored.bucket, stored.bucket_index, stored.index, stored.untaken)
-    clock = Clock(config, world_size, stored.update, stored.update_index)
+    updates = UpdateCounter(config, world_size, stored.update, stored.update_index)
     tally = Tally()
-    tally.add_nested({"": dict(stored.totals)} | {c.name: c.counts for c in stored.corpora if c.name in course.names})
+    tally.add_nested({"": dict(stored.totals)} | {c.name: c.counts for c in stored.corpora if c.name in phases.names})
     state = State(
-        stored.seed if config.seed < 0 or course.split == "valid" else config.seed,
+        stored.seed if config.seed < 0 or phases.split == "valid" else config.seed,
         place,
-        clock,
+        updates,
         tally,
         stored.waited_seconds,
     )
-    stage = _stage_now(stored, course)
-    kept, changes = _compare(stored, course, stage, state.seed)
+    stage = _stage_now(stored, phases)
+    kept, changes = _compare(stored, phases, stage, state.seed)
     if not changes:
         return state
     log.warning("Resuming at batch %s with changes, so a new phase begins: %s.", f"{place.index:,}", "; ".join(changes))
     ends = place.positions()
-    starts = {name: ends[name] if name in kept else 0 for name in course.names}
-    stage_starts = {name: phase.stage_starts[name] if name in kept else 0 for name in course.names}
-    begun = course.begin(phase.number + 1, stage, starts, stage_starts if stage == phase.stage else starts)
+    starts = {name: ends[name] if name in kept else 0 for name in phases.names}
+    stage_starts = {name: phase.stage_starts[name] if name in kept else 0 for name in phases.names}
+    begun = phases.begin(phase.number + 1, stage, starts, stage_starts if stage == phase.stage else starts)
     return replace(state, place=place.leave(begun, tally))
 
 
-def _parse(values: Mapping[str, Any], course: Course) -> _Stored:
+def _parse(values: Mapping[str, Any], phases: Phases) -> _Stored:
     version = values.get("version") if isinstance(values, Mapping) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise DataError(f"the loader state has format {version}, from a newer onthefly. Upgrade onthefly.")
@@ -176,43 +178,43 @@ def _parse(values: Mapping[str, Any], course: Course) -> _Stored:
     total = sum(Fraction(corpus.share) for corpus in stored.corpora)
     if max(stored.bucket_index, stored.update_index) > stored.index or total != bool(stored.bucket_size):
         raise DataError(f"the loader state contradicts itself. {remedy}")
-    if stored.split != course.split:
-        raise DataError(f'the state is of the split "{stored.split}", but this loader reads "{course.split}".')
+    if stored.split != phases.split:
+        raise DataError(f'the state is of the split "{stored.split}", but this loader reads "{phases.split}".')
     return stored
 
 
-def _settings(course: Course, stage: int) -> dict[str, str]:
+def _settings(phases: Phases, stage: int) -> dict[str, str]:
     """Only what concerns this stage: adding later ones to the schedule changes nothing yet."""
-    ending = course.schedule[stage] if stage < len(course.schedule) and course.last_update(stage) is None else None
-    return course.settings(stage) | {
+    ending = phases.schedule[stage] if stage < len(phases.schedule) and phases.last_update(stage) is None else None
+    return phases.settings(stage) | {
         "end of the stage": digest(str(ending)),
-        "earlier stages": digest(str(course.schedule[:stage])),
+        "earlier stages": digest(str(phases.schedule[:stage])),
     }
 
 
-def _stage_now(stored: _Stored, course: Course) -> int:
+def _stage_now(stored: _Stored, phases: Phases) -> int:
     """The stored stage, unless the schedule that led to it has changed."""
     earlier = dict(stored.settings).get("earlier stages")
-    if stored.stage <= len(course.schedule) and earlier == digest(str(course.schedule[: stored.stage])):
+    if stored.stage <= len(phases.schedule) and earlier == digest(str(phases.schedule[: stored.stage])):
         return stored.stage
-    for stage in range(len(course.schedule)):
-        last = course.last_update(stage)
+    for stage in range(len(phases.schedule)):
+        last = phases.last_update(stage)
         if stage >= stored.stage if last is None else last > stored.update:
             return stage
-    return len(course.schedule)
+    return len(phases.schedule)
 
 
-def _compare(stored: _Stored, course: Course, stage: int, seed: int) -> tuple[set[str], list[str]]:
+def _compare(stored: _Stored, phases: Phases, stage: int, seed: int) -> tuple[set[str], list[str]]:
     """The corpora that keep their place, and what has changed, in words."""
     before = {corpus.name: (corpus.hash, corpus.size) for corpus in stored.corpora}
-    now = {name: (course.plan.corpora[name].digest, course.sizes[name]) for name in course.names}
+    now = {name: (phases.plan.corpora[name].digest, phases.sizes[name]) for name in phases.names}
     kept = {name for name in now if before.get(name) == now[name]}
     changes = [f'corpus "{name}" is gone' for name in before if name not in now]
-    for name in course.names:
+    for name in phases.names:
         if name not in kept:
             changes.append(f'corpus "{name}" ' + ("has changed and starts afresh" if name in before else "is new"))
     settings = dict(stored.settings)
-    changes += [f"the {key} changed" for key, value in _settings(course, stage).items() if settings.get(key) != value]
+    changes += [f"the {key} changed" for key, value in _settings(phases, stage).items() if settings.get(key) != value]
     if stage != stored.stage:
         changes.append(f"the schedule now has stage {stage} here, not {stored.stage}")
     if seed != stored.seed:

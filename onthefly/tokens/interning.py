@@ -5,8 +5,8 @@ Every text array here must have `SLACK` readable bytes after its last word.
 
 import numpy as np
 
-from onthefly.tokens.instructions import load_eight, matches, trailing_zeros
-from onthefly.tokens.kernel import Array, helper, kernel
+from onthefly.kernels.instructions import load_eight, matches, trailing_zeros
+from onthefly.kernels.kernel import Array, helper, kernel
 
 SPACE = 32
 SLACK = 64

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onthefly.tokens.kernel import Array, kernel
+from onthefly.kernels.kernel import Array, kernel
 
 _FEW = 100
 

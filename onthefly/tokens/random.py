@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onthefly.tokens.kernel import Array, helper, kernel
+from onthefly.kernels.kernel import Array, helper, kernel
 from onthefly.tokens.ragged import Ragged
 
 

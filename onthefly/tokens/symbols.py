@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from onthefly.kernels.kernel import Array, grown
 from onthefly.tokens import interning
-from onthefly.tokens.kernel import Array, grown
 from onthefly.tokens.ragged import Ragged, character_edges
 from onthefly.tokens.reserved import SPECIALS, is_marker
 
@@ -83,7 +83,7 @@ class Symbols:
         return bool(self._count - self._kept > MAX_SYMBOLS or new_bytes > MAX_BYTES)
 
     def trim(self) -> None:
-        """If the table is full, forget the symbols since `keep`, and with them every `Cache`."""
+        """If the table is full, forget the symbols since `keep`, and with them every `SymbolCache`."""
         if self.is_full:
             self._count, self._letters = self._kept, self._letters[:0]
             self.generation += 1
@@ -119,7 +119,7 @@ def _with_slack(text: Array) -> Array:
     return np.concatenate([text, np.zeros(interning.SLACK, np.uint8)])
 
 
-class Cache(Generic[T]):
+class SymbolCache(Generic[T]):
     """Something that is indexed by symbol, and so is made anew whenever the table forgets symbols."""
 
     def __init__(self, symbols: Symbols, make: Callable[[], T]) -> None:

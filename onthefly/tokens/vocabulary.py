@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onthefly.errors import DataError
-from onthefly.tokens.kernel import Array
+from onthefly.kernels.kernel import Array
 from onthefly.tokens.reserved import BOS, EOS, PAD, UNK
 from onthefly.tokens.scheme import Scheme
 from onthefly.tokens.symbols import Symbols
@@ -106,3 +106,9 @@ class Vocabulary:
         if stored["version"] > VERSION:
             raise DataError(f"the vocabulary has format {stored['version']}, from a newer onthefly. Upgrade onthefly.")
         return Vocabulary(**{name: stored[name] for name in Vocabulary.__dataclass_fields__})
+
+
+def unspeakable(vocabulary: Vocabulary) -> list[int]:
+    """The ids that stand for no text, so that no output may hold them."""
+    fillers = {number for number, token in enumerate(vocabulary.tokens) if token.startswith(FILLER)}
+    return sorted((fillers | {vocabulary.pad, vocabulary.bos}) - {vocabulary.eos})

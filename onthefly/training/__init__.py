@@ -1,1 +1,1 @@
-"""Model, trainer, checkpoints and decoding."""
+"""The training loop, with its loss, optimizer, validation and resuming."""

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
+from onthefly.buckets.plan import Plan
 from onthefly.config.schema import Config
 from onthefly.config.training import LossOptions, ModelOptions, OptimizerOptions
 from onthefly.errors import DataError
 from onthefly.files import expand
-from onthefly.runtime.machine import MachineLoader
-from onthefly.stream.plan import Plan
-from onthefly.training.devices import computing
-from onthefly.training.launch import Place
-from onthefly.training.origin import Origin
-from onthefly.training.ranks import Ranks, noticing_lost_ranks
+from onthefly.model.devices import computing
+from onthefly.training.distributed.launch import Placement
+from onthefly.training.distributed.machine import MachineLoader
+from onthefly.training.distributed.ranks import Ranks, noticing_lost_ranks
 from onthefly.training.reporting import Journal
+from onthefly.training.starting_point import StartingPoint
 from onthefly.training.store import Store
 from onthefly.training.trainer import Trainer
 
@@ -32,7 +32,7 @@ SHARED_KEYS = (
 """Ranks that differ in one of these would drift apart or wait for each other for ever."""
 
 
-def consume(config: Config, place: Place) -> None:
+def consume(config: Config, place: Placement) -> None:
     with ExitStack() as stack:
         stack.enter_context(_logging(config, place))
         stack.enter_context(noticing_lost_ranks())
@@ -40,14 +40,14 @@ def consume(config: Config, place: Place) -> None:
         ranks, store = Ranks(config, place), Store(config.save_model)
         metrics = stack.enter_context(store.claim()) if place.rank == 0 else None
         ranks.gather(None)  # a predecessor may write checkpoints until rank 0 has the lock
-        origin = Origin.find(config)
-        seed = ranks.gather(origin.seed())[0] if config.seed < 0 else config.seed
+        start = StartingPoint.find(config)
+        seed = ranks.gather(start.seed())[0] if config.seed < 0 else config.seed
         keys = {"seed": seed, "world_size": place.world_size, "output": "torch"}
-        plan = origin.open_plan(origin.config.model_copy(update=keys))
-        ranks.require_same(_facts(plan, origin))
+        plan = start.open_plan(start.config.model_copy(update=keys))
+        ranks.require_same(_facts(plan, start))
         loader = stack.enter_context(MachineLoader(plan, place.rank, place.world_size, ranks.gather))
-        trainer = Trainer(plan, origin, ranks, loader, stack.enter_context(closing(Journal(plan.config, metrics))))
-        del origin  # with it go the checkpoint's copies of the weights
+        trainer = Trainer(plan, start, ranks, loader, stack.enter_context(closing(Journal(plan.config, metrics))))
+        del start  # with it go the checkpoint's copies of the weights
         if place.rank == 0:
             _announce(trainer)
         ranks.start_running()
@@ -55,12 +55,12 @@ def consume(config: Config, place: Place) -> None:
     ranks.close()
 
 
-def _facts(plan: Plan, origin: Origin) -> dict[str, Any]:
+def _facts(plan: Plan, start: StartingPoint) -> dict[str, Any]:
     config = plan.config
     return {
         **plan.fingerprint(),
         **{key: getattr(config, key) for key in SHARED_KEYS},
-        "the checkpoint": origin.checkpoint.step if origin.checkpoint else None,
+        "the checkpoint": start.checkpoint.step if start.checkpoint else None,
         "the validation weights": [config.valid_weights(stage) for stage in range(config.stages)],
     }
 
@@ -80,7 +80,7 @@ def _announce(trainer: Trainer) -> None:
 
 
 @contextmanager
-def _logging(config: Config, place: Place) -> Iterator[None]:
+def _logging(config: Config, place: Placement) -> Iterator[None]:
     """Rank 0 speaks for all. The first rank of each other machine adds its warnings, such as those of its dealer."""
     logger = logging.getLogger("onthefly")
     with ExitStack() as stack:

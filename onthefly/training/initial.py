@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from onthefly.config.training import InitialOptions
-from onthefly.corpus.compression import open_text
+from onthefly.corpus.sources.compression import open_text
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand
+from onthefly.model.transformer import Transformer
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
-from onthefly.training.model.transformer import Transformer
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from onthefly.batch import Batch
-from onthefly.training.model.transformer import Sequences
+from onthefly.model.transformer import Sequences
 
 
 @dataclass(frozen=True)

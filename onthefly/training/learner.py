@@ -9,17 +9,17 @@ from torch.nn.parallel import DistributedDataParallel
 
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
+from onthefly.model.checkpoint import Checkpoint, build_model
+from onthefly.model.layers import Layer
+from onthefly.model.transformer import Sequences
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
-from onthefly.training.checkpoint import Checkpoint, build_model
+from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.initial import carry_over, draw_weights, freeze, load_pretrained
 from onthefly.training.inputs import Inputs, Uploader
 from onthefly.training.loss import Objective
-from onthefly.training.model.layers import Layer
-from onthefly.training.model.transformer import Sequences
 from onthefly.training.optimizer import MovingAverage, Optimizer
-from onthefly.training.ranks import Ranks
-from onthefly.training.reporting import Tally
+from onthefly.training.reporting import Sums
 
 
 class Learner:
@@ -71,7 +71,7 @@ class Learner:
         if self.ranks.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def update(self, step: int, batches: list[Inputs], total: int, tally: Tally) -> None:
+    def update(self, step: int, batches: list[Inputs], total: int, sums: Sums) -> None:
         """Make update `step`, from 1. `total` is what the loss of all ranks' batches is divided by."""
         stage = max(bisect_right(self.config.dropout_steps, step - 1) - 1, 0)
         rates = (self.config.dropout, self.config.attention_dropout)
@@ -81,7 +81,7 @@ class Learner:
             with self.parallel.no_sync() if self.parallel and inputs is not batches[-1] else nullcontext():
                 scores = (self.parallel or self.objective)(self.upload(inputs))
                 self.optimizer.backward(scores.loss * (self.ranks.world_size / total))  # the ranks' mean is their sum
-            tally.add(inputs, scores, step)
+            sums.add(inputs, scores, step)
         self.optimizer.step(step)
         self.average.follow(step)
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from onthefly.config.training import LossOptions
+from onthefly.model.linear import project, weight_gradient
+from onthefly.model.transformer import Transformer
 from onthefly.training.inputs import Inputs
-from onthefly.training.model.linear import project, weight_gradient
-from onthefly.training.model.transformer import Transformer
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 LOGITS_AT_ONCE = 1 << 21

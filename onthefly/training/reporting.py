@@ -12,9 +12,9 @@ import torch
 from onthefly.config.training import RunOptions
 from onthefly.errors import DataError, OnTheFlyError, import_extra
 from onthefly.files import expand
+from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs
 from onthefly.training.loss import Scores
-from onthefly.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
 VERSION = 1
@@ -25,7 +25,7 @@ def perplexity(loss: float) -> float:
     return math.exp(min(loss, 100))
 
 
-class Tally:
+class Sums:
     """Sums since the last log line. Those on the device stay there until they are asked for."""
 
     def __init__(self, ranks: Ranks) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from onthefly.config.yaml_file import as_yaml
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand, read_bytes, replacing, try_lock
-from onthefly.training.checkpoint import Checkpoint, DamagedCheckpoint, run_started
+from onthefly.model.checkpoint import Checkpoint, DamagedCheckpoint, run_started
 
 log = logging.getLogger(__name__)
 LOCK_SECONDS = 12

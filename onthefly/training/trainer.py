@@ -5,17 +5,17 @@ import time
 from dataclasses import asdict
 from itertools import islice
 
+from onthefly.buckets.plan import Plan
 from onthefly.errors import OnTheFlyError
 from onthefly.loader import Loader
-from onthefly.stream.plan import Plan
-from onthefly.training.checkpoint import Checkpoint
+from onthefly.model.checkpoint import Checkpoint
+from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs
 from onthefly.training.learner import Learner
 from onthefly.training.optimizer import learning_rate
-from onthefly.training.origin import Origin
-from onthefly.training.ranks import Ranks
-from onthefly.training.reporting import NOTABLE_WAIT, Journal, Tally
+from onthefly.training.reporting import NOTABLE_WAIT, Journal, Sums
 from onthefly.training.signals import on_stop_signal
+from onthefly.training.starting_point import StartingPoint
 from onthefly.training.stopping import Standing
 from onthefly.training.store import Lineage, Store
 from onthefly.training.validation import Validation
@@ -25,14 +25,14 @@ log = logging.getLogger(__name__)
 
 
 class Trainer:
-    def __init__(self, plan: Plan, origin: Origin, ranks: Ranks, loader: Loader, journal: Journal) -> None:
+    def __init__(self, plan: Plan, start: StartingPoint, ranks: Ranks, loader: Loader, journal: Journal) -> None:
         self.plan, self.config, self.ranks, self.loader, self.journal = plan, plan.config, ranks, loader, journal
-        checkpoint = origin.checkpoint
+        checkpoint = start.checkpoint
         self.learner = Learner(self.config, plan.vocabs, ranks, checkpoint)
         self.validation = None
         if self.config.names("valid") and self.config.valid_steps:
             self.validation = Validation(plan, self.learner.objective, ranks, self.learner.upload)
-        self.store, self.tally = Store(self.config.save_model), Tally(ranks)
+        self.store, self.sums = Store(self.config.save_model), Sums(ranks)
         self.step = checkpoint.step if checkpoint else 0
         self.standing, self.lineage = Standing(), Lineage()
         self.owed_stage: int | None = None  # of the schedule, if a validation is due but has not been finished
@@ -40,11 +40,11 @@ class Trainer:
         if checkpoint and checkpoint.loader and checkpoint.trainer:
             loader.load_state_dict(checkpoint.loader)
             self.owed_stage = checkpoint.trainer["owed_stage"]
-            if not origin.new_vocabulary:
+            if not start.new_vocabulary:
                 self.standing = Standing(**checkpoint.trainer["standing"])
-            if origin.same_run:
+            if start.same_run:
                 self.lineage = Lineage(**checkpoint.trainer["lineage"])
-            if origin.branches:
+            if start.branches:
                 self.lineage.started = time.time()
 
     def run(self) -> None:
@@ -88,7 +88,7 @@ class Trainer:
         taken = list(islice(self.loader, self.config.accumulation(self.step)))
         if not self.warm:  # the first wait is for producers to start, and says nothing about their speed
             self.warm, began = True, time.perf_counter()
-        self.tally.waited += time.perf_counter() - began
+        self.sums.waited += time.perf_counter() - began
         if not taken:
             return False
         batches = [Inputs.of(batch) for batch in taken]
@@ -96,24 +96,24 @@ class Trainer:
         own = sum(inputs.tgt_tokens if by_tokens else inputs.examples for inputs in batches)
         total, signalled = self.ranks.sum(own, self.signalled)
         self.step += 1
-        self.learner.update(self.step, batches, total, self.tally)
+        self.learner.update(self.step, batches, total, self.sums)
         self.unsaved, self.stopping = True, signalled > 0
         self.owed_stage = self.loader.stage if _is_multiple(self.step, self.config.valid_steps) else None
-        self.tally.seconds += time.perf_counter() - began
+        self.sums.seconds += time.perf_counter() - began
         return True
 
     def _report(self) -> None:
-        if not self.tally.batches:
+        if not self.sums.batches:
             return
-        self.tally.require_finite()
-        figures = self.tally.take() | {"learning_rate": learning_rate(self.config, self.step)}
+        self.sums.require_finite()
+        figures = self.sums.take() | {"learning_rate": learning_rate(self.config, self.step)}
         slowest = self.loader.slowest_stage() if figures["wait"] > NOTABLE_WAIT else None
         self.journal.training(self.step, figures, self.loader.stats(), slowest)
 
     def _validate(self) -> None:
         if self.validation is None or self.owed_stage is None or self.stopping:
             return
-        self.tally.require_finite()
+        self.sums.require_finite()
         try:
             with self.learner.average.applied():
                 results = self.validation.run(self.step, lambda: self.signalled)
@@ -137,7 +137,7 @@ class Trainer:
     def _save(self, only_as_best: bool = False) -> None:
         if not self.unsaved:
             return
-        self.tally.require_finite()
+        self.sums.require_finite()
         self._write(only_as_best)
 
     def _write(self, only_as_best: bool = False) -> None:

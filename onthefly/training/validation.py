@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from onthefly.buckets.plan import Plan
 from onthefly.config.chains import listed
 from onthefly.errors import DataError
 from onthefly.files import expand, replacing
 from onthefly.loader import Loader
-from onthefly.stream.codec import Codec
-from onthefly.stream.plan import Plan
-from onthefly.training.decoding.translator import Translator
+from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs, Uploader
 from onthefly.training.loss import Objective
-from onthefly.training.ranks import Ranks
 from onthefly.training.reporting import perplexity
+from onthefly.translation.codec import Codec
+from onthefly.translation.translator import Translator
 
 Results = dict[str, dict[str, float]]
 """By validation set: `loss`, `ppl`, `accuracy` and the scores of translations."""
@@ -27,7 +27,7 @@ GREEDY = {"beam_size": 1, "max_length_ratio": 0}
 
 
 @dataclass
-class Share:
+class RankResults:
     """What one rank found."""
 
     sums: dict[str, list[float]] = field(default_factory=dict)  # surprise, correct, tokens
@@ -51,7 +51,9 @@ class Validation:
         self.objective.eval()
         # Compiling for evaluation and for decoding would use up the few variants that torch allows a layer.
         with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            share = Share(self._sums(interrupted), {name: self._translate(name, interrupted) for name in self.texts})
+            share = RankResults(
+                self._sums(interrupted), {name: self._translate(name, interrupted) for name in self.texts}
+            )
         self.objective.train()
         shares = [share for share in self.ranks.gather(None if interrupted() else share) if share is not None]
         if len(shares) < self.ranks.world_size:
@@ -106,7 +108,7 @@ class Validation:
             translations += translator.translate(sources[len(translations) :][:LINES_AT_ONCE])
         return translations
 
-    def _results(self, name: str, shares: list[Share], step: int) -> dict[str, float]:
+    def _results(self, name: str, shares: list[RankResults], step: int) -> dict[str, float]:
         surprise, correct, tokens = np.sum([share.sums[name] for share in shares], axis=0).tolist()
         if not tokens:
             raise DataError(f'validation set "{name}": every example was dropped. Check its filters and its files.')

@@ -1,1 +1,1 @@
-"""Transforms: one file per family, each transform beside its options and its kernel."""
+"""The transforms that are not tokenizers, one file for each family."""

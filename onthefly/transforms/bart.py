@@ -7,16 +7,16 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.sampling import NoiseTokens, choose, count_ordinary, gap_positions, ordinary_places
+from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError
+from onthefly.kernels.kernel import Array, kernel
 from onthefly.options import Probability
-from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random, uniform
 from onthefly.tokens.reserved import MASK
 from onthefly.tokens.symbols import SymbolMap
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import Pool, choose, count_ordinary, gap_positions, ordinary_places
-from onthefly.transforms.chunk import Chunk
 
 STOPS = (".", "?", "!")
 STARTS_WORD, ENDS_WORD, IS_STOP = 1, 2, 4
@@ -105,7 +105,7 @@ class Bart(Transform):
         values[places] = NEW_MASK
         if self.options.random_ratio:
             drawn = places[(random.fork("random").per_token(spans).uniform() < self.options.random_ratio)[span]]
-            values[drawn] = Pool.of(self.context, "src").draw(random.at(side, drawn))
+            values[drawn] = NoiseTokens.of(self.context, "src").draw(random.at(side, drawn))
         side = side.with_values(values)
         if self.options.replace_length >= 0:
             side = side.delete(places[places != starts[span]] if self.options.replace_length else places)
@@ -129,7 +129,7 @@ class Bart(Transform):
         values = np.full(len(slots.values), NEW_MASK, np.int32)
         if self.options.random_ratio:
             drawn = choose(_share(counts, self.options.random_ratio), counts, random.fork("random"))
-            values[slots.offsets[drawn.rows()] + drawn.values] = Pool.of(self.context, "src").draw(
+            values[slots.offsets[drawn.rows()] + drawn.values] = NoiseTokens.of(self.context, "src").draw(
                 random.per_token(drawn)
             )
         self.context.counts["inserted"] += len(values)

@@ -7,16 +7,16 @@ from typing import ClassVar
 
 import numpy as np
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.sampling import ProbOptions
+from onthefly.chain.transform import Context, Transform
+from onthefly.chain.words import require_words
+from onthefly.kernels.kernel import Array
 from onthefly.options import Probability
-from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SIDES, SideName, sides_of
 from onthefly.tokens.symbols import SymbolMap
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import Share
-from onthefly.transforms.chunk import Chunk
-from onthefly.transforms.words import require_words
 
 # Not every combining mark: those of Devanagari or Thai, for instance, are vowels.
 ACCENTS = re.compile("[\u0300-\u036f]")
@@ -28,7 +28,7 @@ class Casing(Transform):
     when = "train"
     sides: ClassVar[tuple[SideName, ...]] = SIDES
 
-    class Options(Share):
+    class Options(ProbOptions):
         pass
 
     def __init__(self, options: Options, context: Context) -> None:

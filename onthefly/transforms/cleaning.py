@@ -8,17 +8,17 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.transform import Context, Transform
+from onthefly.chain.words import equal_rows, require_words, sentences
 from onthefly.errors import ConfigError, import_extra
+from onthefly.kernels.kernel import Array, kernel
 from onthefly.options import Many
-from onthefly.tokens.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SIDES, sides_of
 from onthefly.tokens.symbols import SymbolMap, Symbols
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.chunk import Chunk
 from onthefly.transforms.tags import Languages
-from onthefly.transforms.words import equal_rows, require_words, sentences
 
 
 class Normalize(Transform):

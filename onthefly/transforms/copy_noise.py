@@ -8,15 +8,15 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.sampling import ProbOptions, count_ordinary, gap_positions
+from onthefly.chain.transform import Context, Transform
+from onthefly.chain.words import code_points, from_letters, require_words
 from onthefly.errors import ConfigError
-from onthefly.tokens.kernel import Array
+from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SideName, sides_of
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import Share, count_ordinary, gap_positions
-from onthefly.transforms.chunk import Chunk
-from onthefly.transforms.words import code_points, from_letters, require_words
 
 
 class CopyNoise(Transform):
@@ -27,7 +27,7 @@ class CopyNoise(Transform):
     name = "copy_noise"
     when = "train"
 
-    class Options(Share):
+    class Options(ProbOptions):
         copy_noise_characters: str = string.ascii_letters + string.digits
         """The characters that the strings are made of."""
         copy_noise_max_length: Annotated[int, Field(ge=1, le=1000)] = 10

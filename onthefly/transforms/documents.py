@@ -7,14 +7,14 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.sampling import ProbOptions
+from onthefly.chain.transform import Context, Joiner, Transform
+from onthefly.chain.words import equal_rows
 from onthefly.errors import ConfigError
-from onthefly.tokens.kernel import Array, kernel
+from onthefly.kernels.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.tokens.random import Random
-from onthefly.transforms.base import Context, Joiner, Transform
-from onthefly.transforms.choice import Share
-from onthefly.transforms.chunk import Chunk
-from onthefly.transforms.words import equal_rows
 
 NEWLINE = "｟newline｠"
 UNLIMITED = 1 << 62
@@ -91,7 +91,7 @@ class Merge(LineJoiner):
     name = "merge"
     when = "train"
 
-    class Options(Share):
+    class Options(ProbOptions):
         pass
 
     def limits(self, lines: Chunk) -> tuple[Array, int]:

@@ -5,12 +5,12 @@ import re
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError
 from onthefly.options import Many
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import sides_of
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.chunk import Chunk
 
 
 class FilterTooLong(Transform):

@@ -8,16 +8,16 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.sampling import NoiseTokens, ordinary_places, tempered_places
+from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError
-from onthefly.tokens.kernel import Array
+from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.reserved import MASK
 from onthefly.tokens.scheme import SIDES, WORDS, SideName, sides_of
 from onthefly.tokens.symbols import SymbolMap
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import Pool, ordinary_places, tempered_places
-from onthefly.transforms.chunk import Chunk
 
 
 class TemperedNoise(Transform):
@@ -103,7 +103,7 @@ class SwitchOut(TemperedNoise):
 
     def change(self, name: SideName, side: Ragged, places: Ragged, random: Random) -> Ragged:
         self.context.counts["switched"] += len(places.values)
-        others = Pool.of(self.context, name).draw_other(side.values[places.values], random.per_token(places))
+        others = NoiseTokens.of(self.context, name).draw_other(side.values[places.values], random.per_token(places))
         return _replaced(side, places.values, others)
 
 
@@ -119,7 +119,7 @@ class Insertion(TemperedNoise):
 
     def change(self, name: SideName, side: Ragged, places: Ragged, random: Random) -> Ragged:
         rows = places.rows()
-        tokens = Pool.of(self.context, name).draw(random.per_token(places))
+        tokens = NoiseTokens.of(self.context, name).draw(random.per_token(places))
         return side.insert(rows, places.values - side.offsets[rows], tokens)
 
 
@@ -148,7 +148,7 @@ class WordBoundaryNoise(TemperedNoise):
         return _replaced(side, places.values, after)
 
     def _toggled(self, name: SideName, pieces: Array) -> Array:
-        scheme, known = self.context.schemes.of(name), Pool.of(self.context, name).tokens
+        scheme, known = self.context.schemes.of(name), NoiseTokens.of(self.context, name).tokens
         head, tail = scheme.starts or scheme.continued, scheme.continues
 
         def toggled(piece: str) -> str:

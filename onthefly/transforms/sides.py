@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import Pair, Scheme
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.chunk import Chunk
 
 
 class Reverse(Transform):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import Pair, SideName
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.chunk import Chunk
 
 
 class Languages(Transform.Options):

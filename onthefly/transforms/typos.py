@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.sampling import ProbOptions, ordinary_places
+from onthefly.chain.transform import Context, Transform
+from onthefly.chain.words import from_letters, require_words, to_letters
+from onthefly.kernels.kernel import Array
 from onthefly.tokens.interning import SPACE
-from onthefly.tokens.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SideName
-from onthefly.transforms.base import Context, Transform
-from onthefly.transforms.choice import Share, ordinary_places
-from onthefly.transforms.chunk import Chunk
-from onthefly.transforms.words import from_letters, require_words, to_letters
 
 KINDS = SWAP, DROP, DOUBLE, NEIGHBOUR, EXTRA_SPACE, LOST_SPACE = range(6)
 KEYBOARD = ("qwertyuiop", "asdfghjkl", "zxcvbnm")  # each row lies half a key to the right of the one above
@@ -42,7 +42,7 @@ class Typos(Transform):
     name = "typos"
     when = "train"
 
-    class Options(Share):
+    class Options(ProbOptions):
         pass
 
     def __init__(self, options: Options, context: Context) -> None:

@@ -10,7 +10,7 @@ from streams import TOY
 import onthefly
 from onthefly import ConfigError, load_config
 from onthefly.config.chains import steps_of
-from onthefly.config.opennmt_translate import adapted
+from onthefly.config.foreign.opennmt_translate import adapted
 
 DATA = "data:\n  a: {path_src: a.en, path_tgt: a.de}\n"
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import zstandard
 
+from onthefly.corpus.cache.mapping import WatchedFile
 from onthefly.corpus.corpus import open_corpus
-from onthefly.corpus.mapping import WatchedFile
 from onthefly.corpus.options import CorpusFiles, ReadOptions
 
 

@@ -16,8 +16,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from onthefly.corpus.cache import Cache, remove_unused
-from onthefly.corpus.gathering import gather
+from onthefly.corpus.cache.folder import Cache, remove_unused
+from onthefly.corpus.index.gathering import gather
 from onthefly.errors import DataError
 
 TEXT = "".join(f"line number {row} of a corpus that fills some pages\n" for row in range(5000))
@@ -77,7 +77,9 @@ def test_a_change_under_a_running_job_is_an_error(desk, change):
 
 def test_a_truncation_in_the_middle_of_a_read_is_no_sigbus(desk, monkeypatch):
     corpus = desk.open(path_src=desk.write("a", TEXT))
-    monkeypatch.setattr("onthefly.corpus.column.gather", lambda *arguments: os.truncate("a", 0) or gather(*arguments))
+    monkeypatch.setattr(
+        "onthefly.corpus.index.column.gather", lambda *arguments: os.truncate("a", 0) or gather(*arguments)
+    )
     with pytest.raises(DataError, match="a was changed"):
         corpus.read(np.arange(5000))
 
@@ -144,7 +146,7 @@ def test_jobs_that_start_together_build_an_entry_once(desk):
 
 STALLED_WRITER = """
 import sys, time
-from onthefly.corpus.cache import Cache
+from onthefly.corpus.cache.folder import Cache
 def write(writer):
     writer.append("content", bytes(100_000))
     writer.append("more", bytes(100_000))

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from onthefly.corpus import gathering
+from onthefly.corpus.index import gathering
 
 TEXT = np.random.default_rng(0).integers(256, size=1 << 21, dtype=np.uint8)
 

@@ -12,9 +12,9 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from onthefly.corpus.links import misaligned, parse_links
-from onthefly.corpus.running_text import text_records
-from onthefly.corpus.scan import BAD, LONG, _is_utf8, scan
+from onthefly.corpus.formats.running_text import text_records
+from onthefly.corpus.formats.scan import BAD, LONG, _is_utf8, scan
+from onthefly.corpus.index.links import misaligned, parse_links
 from onthefly.errors import OnTheFlyError
 from onthefly.tokens.ragged import Ragged
 

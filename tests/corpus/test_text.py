@@ -11,8 +11,8 @@ import pytest
 import zstandard
 from pydantic import ValidationError
 
-from onthefly.corpus.compression import open_text
 from onthefly.corpus.options import CorpusFiles
+from onthefly.corpus.sources.compression import open_text
 from onthefly.errors import DataError
 
 LINES = ["Grüße aus Köln", "", "猫 が  好き 🐈", " last\tone "]

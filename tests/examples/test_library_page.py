@@ -9,7 +9,7 @@ import pytest
 
 import onthefly
 from onthefly.cli import init
-from onthefly.runtime.build_vocab import build_vocab
+from onthefly.cli.vocab_job import build_vocab
 
 PAGE = (Path(__file__).resolve().parents[2] / "docs" / "library.md").read_text()
 BLOCKS = re.findall(r"^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)

@@ -11,7 +11,7 @@ import yaml
 from streams import TOY, take, texts
 
 import onthefly
-from onthefly.runtime.build_vocab import build_vocab
+from onthefly.cli.vocab_job import build_vocab
 
 pytestmark = [pytest.mark.usefixtures("checkout"), pytest.mark.filterwarnings("ignore:::lightning")]
 

@@ -9,9 +9,9 @@ import pytest
 
 from onthefly import load_config
 from onthefly.report.changes import marked
+from onthefly.report.debug.view import View
 from onthefly.report.preview import preview_plan
 from onthefly.report.trace import Tracer
-from onthefly.report.view import View
 from onthefly.tokens.scheme import Pair
 
 PAIRS = {"path_src": "train.en", "path_tgt": "train.toy"}

@@ -5,9 +5,9 @@ from itertools import islice
 import pytest
 
 from onthefly import load_config
-from onthefly.report import overlap
-from onthefly.report.advice import advice
-from onthefly.report.findings import examine
+from onthefly.report.inspect import overlap
+from onthefly.report.inspect.advice import advice
+from onthefly.report.inspect.findings import examine
 
 PAIRS = {"path_src": "train.en", "path_tgt": "train.toy"}
 MONO = {"path_src": "mono.toy"}

@@ -1,9 +1,9 @@
 from itertools import islice
 
 from onthefly import load_config
-from onthefly.report import replay
-from onthefly.stream.plan import Plan
-from onthefly.training.checkpoint import Checkpoint
+from onthefly.buckets.plan import Plan
+from onthefly.model.checkpoint import Checkpoint
+from onthefly.report.debug import replay
 
 
 def run(project, updates, save=(), resume=None, started=1.0, **keys):

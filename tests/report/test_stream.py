@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from onthefly import OnTheFlyError, load_config
-from onthefly.runtime import pipe
+from onthefly.cli import pipe
 
 COMMAND = [sys.executable, "-m", "onthefly", "stream", "-state", "state.json"]
 

@@ -14,7 +14,7 @@ from streams import config, numbered, rows, signatures, take, write_lines
 
 import onthefly
 from onthefly import Loader
-from onthefly.runtime.build_vocab import build_vocab
+from onthefly.cli.vocab_job import build_vocab
 
 TESTS = str(Path(__file__).parents[1])
 RANKS_SCRIPT = """
@@ -219,7 +219,7 @@ def test_build_vocab_supervises_the_users_transforms(tmp_path):
 
 @pytest.mark.parametrize("line", [70, 2000])  # the command and the producer each start on one of the two orders
 def test_an_error_in_any_counting_process_ends_build_vocab(tmp_path, monkeypatch, line):
-    monkeypatch.setattr("onthefly.stream.counting.LINES_PER_ORDER", 1000)
+    monkeypatch.setattr("onthefly.vocab.counting.LINES_PER_ORDER", 1000)
     lines = ["" if number == line else "a" for number in range(1, 2001)]
     keys = {"num_threads": 2, "src_vocab": str(tmp_path / "v"), "skip_empty_level": "error"}
     with pytest.raises(onthefly.DataError, match=f"line {line:,} has an empty side"):

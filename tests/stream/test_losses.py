@@ -93,6 +93,6 @@ def test_a_later_stage_that_drops_all_lines_is_an_error_too():
 
 
 def test_a_long_run_of_dropped_lines_in_file_order_is_no_error(monkeypatch):
-    monkeypatch.setattr("onthefly.stream.watch.MOST_EVIDENCE", 40)
+    monkeypatch.setattr("onthefly.stream.checks.MOST_EVIDENCE", 40)
     loader = Loader(config({"a": {"src": [LONG] * 99 + ["w"], "shuffle": False}}, bucket_size=10, **FILTER))
     assert rows(loader, take(loader, 1)) == [("a", 100, 0)]

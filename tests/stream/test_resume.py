@@ -8,9 +8,9 @@ from streams import config, numbered, rows, signature, signatures, take, without
 
 import onthefly
 from onthefly import Loader
+from onthefly.buckets.builder import Builder
+from onthefly.buckets.plan import Plan
 from onthefly.stream import state as state_module
-from onthefly.stream.builder import Builder
-from onthefly.stream.plan import Plan
 
 
 def resumed(source, state, *rank):

@@ -10,7 +10,7 @@ from subword_nmt.apply_bpe import BPE
 from subword_support import Rig, assert_alike, lines_of, words_of
 
 from onthefly.errors import ConfigError, DataError, OnTheFlyError
-from onthefly.transforms.subwords.bpe import Bpe
+from onthefly.subwords.bpe.transform import Bpe
 
 REPEATS = "#version: 0.2\na a\naa aa\na b\nb a\nab a</w>\na a</w>\naa a</w>\naa aa</w>\nab ab\na ba\naa b\n"
 OLD = "a a\nb </w>\na b\naa </w>\nab a\na b</w>\naa aa\n"

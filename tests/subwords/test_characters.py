@@ -1,6 +1,6 @@
 from subword_support import Rig
 
-from onthefly.transforms.subwords.characters import Characters
+from onthefly.subwords.characters import Characters
 
 
 def test_words_become_characters_after_a_spacer_and_come_back():

@@ -6,9 +6,9 @@ import pytest
 from subword_cases import tokenizer_json
 from subword_support import Rig, assert_follows, lines_of, segmentations, words_of
 
+from onthefly.chain.assets import Assets
 from onthefly.errors import ConfigError, DataError
-from onthefly.transforms.assets import Assets
-from onthefly.transforms.subwords.huggingface import HuggingFace
+from onthefly.subwords.huggingface.transform import HuggingFace
 from onthefly.transforms.tags import Prefix
 
 tokenizers = pytest.importorskip("tokenizers")

@@ -5,7 +5,7 @@ import sentencepiece
 from subword_nmt.learn_bpe import learn_bpe
 
 from onthefly.errors import ConfigError, DataError
-from onthefly.transforms.subwords.learn import learn
+from onthefly.subwords.learn import learn
 
 LINES = [f"the {a}{b}ing of {b}{a}s" for a in ("ba", "na", "lo", "ké") for b in ("t", "rr", "m")]
 

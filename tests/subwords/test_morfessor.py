@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from subword_support import Rig, assert_follows, segmentations
 
 from onthefly.errors import ConfigError, DataError, OnTheFlyError
-from onthefly.transforms.subwords.learn import learn
-from onthefly.transforms.subwords.morfessor import DeterministicSegmentation, MorfessorEm
-from onthefly.transforms.subwords.pretokenize import Pretokenize
-from onthefly.transforms.subwords.taboo import MorfessorEmTaboo, MorfessorEmTabooReordered, Taboo
+from onthefly.subwords.learn import learn
+from onthefly.subwords.morfessor import DeterministicSegmentation, MorfessorEm
+from onthefly.subwords.pretokenize import Pretokenize
+from onthefly.subwords.taboo.transform import MorfessorEmTaboo, MorfessorEmTabooReordered, Taboo
 
 COUNTS = {
     "▁": 9.5,

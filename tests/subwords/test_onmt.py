@@ -5,10 +5,10 @@ import pytest
 from subword_support import Rig, assert_alike, lines_of, words_of
 
 from onthefly.errors import ConfigError
+from onthefly.subwords.learn import learn
+from onthefly.subwords.onmt.transform import OnmtTokenize
+from onthefly.subwords.pretokenize import Detokenize, Pretokenize
 from onthefly.tokens.ragged import Ragged
-from onthefly.transforms.subwords.learn import learn
-from onthefly.transforms.subwords.onmt import OnmtTokenize
-from onthefly.transforms.subwords.pretokenize import Detokenize, Pretokenize
 
 pyonmttok = pytest.importorskip("pyonmttok")
 

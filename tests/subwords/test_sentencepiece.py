@@ -9,7 +9,7 @@ import sentencepiece
 from subword_support import Rig, assert_alike, assert_follows, lines_of, segmentations, words_of
 
 from onthefly.errors import DataError, OnTheFlyError
-from onthefly.transforms.subwords.sentencepiece import SentencePiece
+from onthefly.subwords.sentencepiece.transform import SentencePiece
 
 SYLLABLES = ["a", "ba", "na", "la", "ab", "an", "né", "1"]
 ODD_WORDS = (

@@ -4,9 +4,9 @@ import pytest
 from subword_cases import cases
 from subword_support import Rig
 
+from onthefly.chain import registry
+from onthefly.subwords import store
 from onthefly.tokens import symbols
-from onthefly.transforms import registry
-from onthefly.transforms.subwords import store
 
 NAMES = (
     "bpe sentencepiece onmt_tokenize huggingface characters detokenize morfessor_em morfessor_em_taboo_reordered taboo"

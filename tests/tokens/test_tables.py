@@ -7,7 +7,7 @@ from scipy.stats import kstest
 from streams import signatures
 
 from onthefly import Loader
-from onthefly.stream import pipeline
+from onthefly.buckets import pipeline
 from onthefly.tokens import symbols as symbols_module
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random, key_of

@@ -12,7 +12,7 @@ import torch
 import yaml
 
 import onthefly
-from onthefly.training.launch import train
+from onthefly.training.job import train
 
 WORDS = [f"w{number}" for number in range(20)]
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from onthefly.chain.assets import Assets
 from onthefly.errors import ConfigError, DataError
+from onthefly.model.checkpoint import Checkpoint
 from onthefly.training import store
-from onthefly.training.checkpoint import Checkpoint
-from onthefly.transforms.assets import Assets
 
 
 def test_a_checkpoint_gives_back_the_model_the_vocabulary_and_the_files(job):

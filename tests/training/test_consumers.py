@@ -15,8 +15,9 @@ import torch
 import onthefly
 from onthefly.config.training import DeviceOptions
 from onthefly.errors import ConfigError, DataError
-from onthefly.training import ranks
-from onthefly.training.launch import Place, train
+from onthefly.training.distributed import ranks
+from onthefly.training.distributed.launch import Placement
+from onthefly.training.job import train
 
 SMOOTH = {"optim": "sgd", "valid_steps": 6}  # Adam would blow rounding up where a gradient is nearly zero
 
@@ -102,7 +103,7 @@ def test_ranks_with_different_backends_are_caught_before_they_form_a_group(monke
     def join(rank):
         options = DeviceOptions(**{"device": "cuda"} | (other if rank == 2 else {}))
         with pytest.raises(ConfigError, match=f"ranks 0 and 2 differ in: {named}"):
-            ranks.Ranks(options, Place(rank, 3, master=master, listener=None if rank else listener))
+            ranks.Ranks(options, Placement(rank, 3, master=master, listener=None if rank else listener))
 
     processes = [multiprocessing.get_context("fork").Process(target=join, args=[rank]) for rank in range(3)]
     with listener:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from onthefly.errors import DataError
-from onthefly.training.checkpoint import Checkpoint
+from onthefly.model.checkpoint import Checkpoint
 
 BY_TOKEN = ("encoder.embeddings.weight", "decoder.embeddings.weight", "generator.weight", "generator.bias")
 

@@ -6,10 +6,10 @@ import torch
 from torch import nn
 
 from onthefly.config.training import TrainingOptions
+from onthefly.model.linear import Linear
+from onthefly.model.transformer import Transformer
 from onthefly.training.inputs import Inputs
 from onthefly.training.loss import Objective, alignment_loss
-from onthefly.training.model.linear import Linear
-from onthefly.training.model.transformer import Transformer
 
 
 def batch(tgt, lengths, segments=None, filler=False):

@@ -10,12 +10,12 @@ import torch
 import yaml
 
 import onthefly
+from onthefly.cli import dry_run
 from onthefly.errors import ConfigError, OnTheFlyError
-from onthefly.training import dry_run
-from onthefly.training.checkpoint import Checkpoint
+from onthefly.model.checkpoint import Checkpoint
+from onthefly.model.layers import Layer
+from onthefly.model.transformer import Sequences
 from onthefly.training.learner import Learner
-from onthefly.training.model.layers import Layer
-from onthefly.training.model.transformer import Sequences
 from onthefly.training.stopping import Standing
 from onthefly.training.validation import Validation
 

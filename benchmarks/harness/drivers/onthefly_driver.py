@@ -100,8 +100,8 @@ def first_batch(settings: Settings, state: dict[str, Any] | None = None) -> floa
 
 
 def train(settings: Settings) -> list[dict[str, float]]:
-    from onthefly.runtime.machine import MachineLoader
-    from onthefly.training import launch
+    from onthefly.training import job
+    from onthefly.training.distributed.machine import MachineLoader
 
     stopwatch = Stopwatch()
 
@@ -110,7 +110,7 @@ def train(settings: Settings) -> list[dict[str, float]]:
 
     # The trainer iterates over its loader anew for each update, and must find the same stopwatch running.
     with patch.object(MachineLoader, "__iter__", cache(watched)):
-        launch.train(onthefly.load_config(settings))
+        job.train(onthefly.load_config(settings))
     return stopwatch.updates
 
 

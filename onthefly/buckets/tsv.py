@@ -1,0 +1,88 @@
+"""Building a bucket of lines of text, for trainers that make their own batches."""
+
+import numpy as np
+
+from onthefly.buckets.bucket import Bucket, Contents, Order
+from onthefly.buckets.pipeline import Pipeline
+from onthefly.buckets.plan import Plan
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.location import Location
+from onthefly.chain.tally import Tally
+from onthefly.kernels.kernel import Array
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.scheme import sides_of
+
+TAB, LF, CR, SPACE = b"\t\n\r "
+NO_BREAK_SPACE = "\u00a0".encode()
+
+
+class TsvBuilder:
+    """Each "batch" of its buckets is one example: a row of `arrays["text"]`, in UTF-8 and with its line feed."""
+
+    def __init__(self, plan: Plan, location: Location | None = None) -> None:
+        self._config, self._names = plan.config, plan.config.names("train")
+        self._pipeline = Pipeline(plan, self._names, "train", location)
+        self._aligned = any(plan.corpora[name].aligned for name in self._names)
+
+    def __call__(self, order: Order) -> Bucket:
+        tally = Tally()
+        parts = [self._lines(name, order, tally) for name in order.spans]
+        if not parts:
+            nothing = np.empty(0, np.int32)
+            return Bucket({"text": Ragged.empty(0)}, Contents(Ragged.empty(0), nothing, nothing, tally))
+        texts, keys, tokens = zip(*parts, strict=True)
+        shuffled = np.argsort(np.concatenate(keys), kind="stable")
+        corpus = np.repeat([self._names.index(name) for name in order.spans], [len(text) for text in texts])
+        sizes = np.concatenate(tokens)[shuffled]
+        contents = Contents(Ragged(corpus[shuffled], np.arange(len(corpus) + 1)), sizes, sizes, tally)
+        return Bucket({"text": Ragged.concatenate(texts).select(shuffled)}, contents)
+
+    def _lines(self, name: str, order: Order, tally: Tally) -> tuple[Ragged, Array, Array]:
+        """A corpus's lines, the keys that place them in the bucket, and their tokens."""
+        units, epochs = self._pipeline.draw(name, order.seed, *order.spans[name])
+        texts, keys, tokens = [], [], []
+        for chunk in self._pipeline.chunks(name, order.stage, order.seed, units, epochs, tally):
+            texts.append(self._text(chunk))
+            keys.append(chunk.random.fork("place in the stream").keys)
+            tokens.append(chunk.src.lengths + chunk.tgt.lengths)
+        places = np.concatenate(keys)
+        if not self._config.data[name].shuffle:  # still spread among the others, but in its own order
+            places.sort()
+        return Ragged.concatenate(texts), places, np.concatenate(tokens)
+
+    def _text(self, chunk: Chunk) -> Ragged:
+        spellings = self._pipeline.symbols.spellings
+        columns = [
+            _without_breaks(_joined(spellings.select(side.values).framed([], [SPACE]), side.offsets))
+            for side in map(chunk.side, sides_of(self._config.has_target))
+        ]
+        if self._aligned:
+            columns.append(_pharaoh(Ragged.empty(len(chunk)) if chunk.links is None else chunk.alignment()))
+        cells = Ragged.concatenate(columns).framed([], [TAB])
+        cells = cells.select(np.arange(len(cells)).reshape(len(columns), -1).T.ravel())
+        lines = Ragged(cells.values, cells.offsets[:: len(columns)].copy())
+        lines.values[lines.offsets[1:] - 1] = LF
+        return lines
+
+
+def _joined(words: Ragged, offsets: Array) -> Ragged:
+    """Rows `offsets[i]` to `offsets[i + 1]` as one, less the space that ends the last."""
+    edges = words.offsets[offsets]
+    return words.slices(edges[:-1], np.maximum(np.diff(edges) - 1, 0))
+
+
+def _without_breaks(text: Ragged) -> Ragged:
+    """What would end a column or a line becomes a no-break space, which adds no word and so keeps alignments right."""
+    low = np.flatnonzero(text.values <= CR)
+    places = low[np.isin(text.values[low], (TAB, LF, CR))]
+    if not len(places):
+        return text
+    values = text.values.copy()
+    values[places] = NO_BREAK_SPACE[1]
+    return Ragged(np.insert(values, places, NO_BREAK_SPACE[0]), text.offsets + np.searchsorted(places, text.offsets))
+
+
+def _pharaoh(links: Ragged) -> Ragged:
+    """Links as text, as in `0-0 1-2`."""
+    numbers = Ragged.from_strings(f"{n}{end}" for n in range(links.values.max(initial=0) + 1) for end in "- ")
+    return _joined(numbers.select(2 * links.values + np.arange(len(links.values)) % 2), links.offsets)

@@ -1,0 +1,146 @@
+"""Running transforms in a row. Seeding, skipping, timing, counting and blaming are written once, here."""
+
+import time
+import traceback
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.step import Step, schemes_along
+from onthefly.chain.tally import Tally
+from onthefly.chain.transform import Context, Joiner, Mode, Transform, When
+from onthefly.errors import ConfigError, OnTheFlyError, TransformError
+from onthefly.kernels.kernel import Array
+from onthefly.tokens.scheme import SIDES, Pair
+
+RUNS_IN: dict[When, tuple[Mode, ...]] = {
+    "always": ("train", "valid", "count", "translate"),
+    "corpus": ("train", "valid", "count"),
+    "train": ("train",),
+}
+
+
+class Chain:
+    """The transforms of one corpus that run in the mode of `context`, whose `vocabs` are those of the final sides."""
+
+    def __init__(self, corpus: str, steps: Sequence[Step], context: Context) -> None:
+        self.corpus, self._steps, self._context, self._location = corpus, steps, context, context.location
+        *self._schemes_before, self.schemes = schemes_along(steps)
+        self.transforms = [
+            (step.label, self._make(number))
+            for number, step in enumerate(steps)
+            if context.mode in RUNS_IN[step.kind.when]
+        ]
+
+    def swaps_from(self, number: int) -> bool:
+        """Whether the source before this step ends up as the target."""
+        return sum(step.kind.swaps_sides for step in self._steps[number:]) % 2 == 1
+
+    def inventory(self, characters: Pair[set[str]]) -> Pair[set[str]]:
+        """The tokens that training could make, noise included, from text whose final sides have these characters."""
+        characters, tokens = Pair(*map(set, characters)), Pair(set[str](), set[str]())
+        for number, step in enumerate(self._steps):
+            if not step.kind.needs_vocabulary:
+                transform = self._make(number)
+                for side, final in zip(SIDES, SIDES[::-1] if self.swaps_from(number + 1) else SIDES, strict=True):
+                    added = list(transform.inventory(side, characters.of(final)))
+                    tokens.of(final).update(added)
+                    characters.of(final).update("".join(added))  # for a tokenizer that follows
+        return tokens
+
+    def _make(self, number: int) -> Transform:
+        step, vocabs, final = self._steps[number], self._context.vocabs, self.schemes
+        context = replace(self._context, schemes=self._schemes_before[number], counts=Counter())
+        if self.swaps_from(number):
+            vocabs, final = vocabs and vocabs.swapped(), final.swapped()
+            # The text to translate is on the target side until it is swapped.
+            context = replace(context, has_target=context.has_target or context.mode == "translate")
+        context = replace(context, final_schemes=final, vocabs=vocabs)
+        try:
+            if vocabs is None and step.kind.needs_vocabulary:
+                raise ConfigError(
+                    'it needs the vocabulary, so it cannot run while that is counted. Use when = "train".'
+                )
+            return step.kind(step.options, context)
+        except OnTheFlyError as error:
+            raise type(error)(f'corpus "{self.corpus}", transform {step.name}: {error}') from error
+
+    @property
+    def joiner(self) -> Joiner | None:
+        first = self.transforms[0][1] if self.transforms else None
+        return first if isinstance(first, Joiner) else None
+
+    def join(self, lines: Chunk, offsets: Array, tally: Tally) -> Chunk:
+        """One example for each group of lines."""
+        assert self.joiner is not None
+        label = self.transforms[0][0]
+        with tally.timing(label):
+            joined = self.joiner.join(lines, offsets)
+        self._count(label, self.joiner, lines, joined, tally, dropped=0)
+        return joined
+
+    def stages(self, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
+        """The chunk after each transform but a joiner."""
+        for label, transform in self.transforms[self.joiner is not None :]:
+            if len(chunk):
+                self._location.place = self.corpus, label
+                started = time.perf_counter()
+                try:
+                    result = transform(chunk, chunk.random.fork(label))
+                except Exception as error:
+                    raise self._blame(label, transform, chunk, error) from error
+                tally.seconds[label] += time.perf_counter() - started
+                self._count(label, transform, chunk, result, tally, _dropped(chunk, result))
+                chunk = result
+            yield label, chunk
+        self._location.place = self.corpus, ""
+
+    def _count(self, label: str, transform: Transform, before: Chunk, after: Chunk, tally: Tally, dropped: int) -> None:
+        tally.add(dropped, self.corpus, "dropped", label)
+        own = transform.context.counts
+        for name, amount in {"tokens_in": before.tokens, "tokens_out": after.tokens, **own}.items():
+            tally.add(amount, self.corpus, "transforms", label, name)
+        own.clear()
+
+    def _blame(self, label: str, transform: Transform, chunk: Chunk, error: Exception) -> TransformError:
+        """A transform treats each example on its own, so halving the chunk finds one that fails."""
+        line, self._location.line = self._location.line, 0
+        while not line and len(chunk) > 1:
+            for half in map(chunk.select, np.array_split(np.arange(len(chunk)), 2)):
+                try:
+                    transform(half, half.random.fork(label))
+                except Exception as again:
+                    chunk, error = half, again
+                    break
+            else:
+                break
+        line = line or (int(chunk.line[0]) if len(chunk) == 1 else 0)
+        place = f'corpus "{self.corpus}"' + (f", line {line:,}" if line else "")
+        return TransformError(f"{place}: the transform {label} failed: {_describe(error)}")
+
+
+def finished(stages: Iterable[tuple[str, Chunk]]) -> Chunk:
+    """The last of the chunks. The others are let go as they come."""
+    return deque(stages, maxlen=1)[0][1]
+
+
+def _dropped(before: Chunk, after: Chunk) -> int:
+    """How many examples left no trace. One may have become several."""
+    if after.source is before.source:
+        return 0
+    survives = np.zeros(len(before.text.src), bool)
+    survives[after.source] = True
+    return max(len(before) - len(after), int(np.count_nonzero(~survives[before.source])))
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OnTheFlyError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    package = str(Path(__file__).parents[1])
+    frame = next((frame for frame in frames if not frame.filename.startswith(package)), None)
+    return f"{type(error).__name__}: {error}" + (f" (at {frame.filename}:{frame.lineno})" if frame else "")

@@ -1,0 +1,107 @@
+"""The examples that a transform works on at one time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onthefly.kernels.kernel import Array
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.random import Random
+from onthefly.tokens.scheme import Pair, SideName
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Examples of one corpus. Where there is no target, as in a language model, `tgt` has empty rows."""
+
+    src: Ragged  # int32 symbols
+    tgt: Ragged
+    line: Array  # int64 [examples], from 1
+    epoch: Array  # int64 [examples], from 0
+    random: Random  # the keys from which the chain makes each transform's own
+    source: Array  # int64 [examples]: each example's row in `text`, and in whatever else was read
+    text: Pair[Ragged]  # the lines as they were read, in UTF-8
+    fields: dict[str, Array]  # numeric fields, [examples] each
+    links: Ragged | None = None  # alignments: (source origin, target origin) in turn; see `Ragged.origin`
+
+    def __len__(self) -> int:
+        return len(self.line)
+
+    @property
+    def tokens(self) -> int:
+        return len(self.src.values) + len(self.tgt.values)
+
+    def side(self, name: SideName) -> Ragged:
+        return self.src if name == "src" else self.tgt
+
+    def with_sides(self, src: Ragged | None = None, tgt: Ragged | None = None) -> "Chunk":
+        return replace(self, src=self.src if src is None else src, tgt=self.tgt if tgt is None else tgt)
+
+    def with_links(self, links: Ragged) -> "Chunk":
+        """With alignments between the tokens as they are now."""
+        src, tgt = (replace(side, origin=side.positions().astype(np.int32)) for side in (self.src, self.tgt))
+        return replace(self, src=src, tgt=tgt, links=links)
+
+    def swapped(self) -> "Chunk":
+        links = (
+            None if self.links is None else self.links.with_values(self.links.values.reshape(-1, 2)[:, ::-1].ravel())
+        )
+        return replace(self, src=self.tgt, tgt=self.src, text=self.text.swapped(), links=links)
+
+    def select(self, rows: Array) -> "Chunk":
+        """The examples with these numbers."""
+        return Chunk(
+            self.src.select(rows),
+            self.tgt.select(rows),
+            self.line[rows],
+            self.epoch[rows],
+            self.random.select(rows),
+            self.source[rows],
+            self.text,
+            {name: values[rows] for name, values in self.fields.items()},
+            None if self.links is None else self.links.select(rows),
+        )
+
+    def keep(self, wanted: Array) -> "Chunk":
+        """The examples where `wanted` is true."""
+        return self if wanted.all() else self.select(np.flatnonzero(wanted))
+
+    def truncated(self, src_length: int, tgt_length: int) -> "Chunk":
+        """With no more than so many tokens on each side, where 0 is no limit."""
+        src, tgt = (
+            side.slices(side.offsets[:-1], np.minimum(side.lengths, length)) if length else side
+            for side, length in ((self.src, src_length), (self.tgt, tgt_length))
+        )
+        return self.with_sides(src, tgt)
+
+    def children(self, counts: Array, src: Ragged, tgt: Ragged) -> "Chunk":
+        """Example `i` replaced by `counts[i]` new ones, each with noise of its own from here on."""
+        family = Ragged.from_lengths(np.repeat(np.arange(len(self)), counts), counts)
+        none = Ragged.empty(len(self))
+        copies = self.with_sides(none, none).select(family.values)
+        numbers = family.positions()
+        # The first child keeps its parent's key, so a transform that splits nothing reseeds nothing.
+        keys = np.where(numbers == 0, copies.random.keys, copies.random.child(numbers).keys)
+        return replace(copies, src=src, tgt=tgt, random=Random(keys))
+
+    def alignment(self) -> Ragged:
+        """For each example, (source position, target position) in turn, for the tokens as they are now."""
+        assert self.links is not None
+        example = self.links.rows()[::2]
+        src = _descendants(self.src, example, self.links.values[::2])
+        tgt = _descendants(self.tgt, example, self.links.values[1::2])
+        sizes = src.lengths * tgt.lengths
+        pairs = Ragged.from_lengths(np.repeat(np.arange(len(sizes)), sizes), sizes)
+        link = pairs.values
+        i, j = np.divmod(pairs.positions(), tgt.lengths[link])
+        values = np.stack([src.values[src.offsets[link] + i], tgt.values[tgt.offsets[link] + j]], axis=1)
+        return Ragged(values.ravel(), 2 * pairs.offsets[self.links.offsets // 2])
+
+
+def _descendants(side: Ragged, example: Array, word: Array) -> Ragged:
+    """For each word of an example, the positions of the tokens that came from it."""
+    assert side.origin is not None
+    keys = (side.rows() << 32) + side.origin
+    order = np.argsort(keys, kind="stable")
+    first, last = (np.searchsorted(keys[order], (example << 32) + word, end) for end in ("left", "right"))
+    return Ragged(side.positions()[order].astype(np.int32), side.offsets).slices(first, last - first)

@@ -1,0 +1,50 @@
+"""Finding a transform by the name that a config gives it."""
+
+import difflib
+import importlib
+import pkgutil
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+from onthefly.chain.function import as_transform
+from onthefly.chain.transform import Transform
+from onthefly.errors import ConfigError
+from onthefly.user_code import import_object
+
+ENTRY_POINT_GROUP = "onthefly.transforms"
+PACKAGES = ("onthefly.transforms", "onthefly.subwords")  # found as plug-ins are, so nothing here depends on them
+
+
+@cache
+def built_in() -> dict[str, type[Transform]]:
+    """Every named `Transform` in `PACKAGES`, so a new one needs only its class."""
+    found: dict[str, type[Transform]] = {}
+    for package in PACKAGES:
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            for value in vars(importlib.import_module(module.name)).values():
+                if isinstance(value, type) and issubclass(value, Transform) and "name" in vars(value):
+                    found[value.name] = value
+    return dict(sorted(found.items()))
+
+
+def installed() -> dict[str, str]:
+    """The names that other packages offer, each with its `module:object`."""
+    return {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def find(name: str) -> type[Transform]:
+    """A built-in or installed transform, or the function or class that `module:name` or `file.py:name` points to."""
+    if name in built_in():
+        return built_in()[name]
+    reference = name if ":" in name else installed().get(name)
+    if reference is None:
+        close = difflib.get_close_matches(name[:100], [*built_in(), *installed()], n=1)
+        advice = f"Did you mean {close[0]}?" if close else "`onthefly transforms` lists them."
+        raise ConfigError(f'there is no transform "{name}". {advice}')
+    return _adopt(import_object(reference))
+
+
+@cache
+def _adopt(value: Any) -> type[Transform]:
+    return value if isinstance(value, type) and issubclass(value, Transform) else as_transform(value)

@@ -1,0 +1,61 @@
+"""A transform as a config lists it: plain values, which pass between processes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from onthefly.chain import registry
+from onthefly.chain.transform import Joiner, Transform
+from onthefly.errors import ConfigError
+from onthefly.tokens.scheme import UNSEGMENTED, Pair, Scheme
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    occurrence: int  # how many steps of this name come before it
+    values: dict[str, Any]  # the options that were set
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Step, (self.name, self.occurrence, self.values)
+
+    @cached_property
+    def kind(self) -> type[Transform]:
+        """Found once in each process, so that a running job does not depend on the user's file staying as it was."""
+        return registry.find(self.name)
+
+    @property
+    def options(self) -> Any:
+        return self.kind.Options(**self.values)
+
+    @property
+    def label(self) -> str:
+        """Its name in statistics and in its random keys."""
+        return short(self.name) + (f"#{self.occurrence + 1}" if self.occurrence else "")
+
+
+def short(name: str) -> str:
+    """A function's name without its file, which may move without changing the noise."""
+    return name.rpartition(":")[2]
+
+
+def schemes_along(steps: Sequence[Step]) -> list[Pair[Scheme]]:
+    """What the sides hold before each step, and after the last."""
+    schemes = [UNSEGMENTED]
+    for step in steps:
+        schemes.append(step.kind.schemes(step.options, schemes[-1]))
+    return schemes
+
+
+def check_chain(stages: Sequence[Sequence[Step]], aligned: bool) -> None:
+    """Refuse a corpus's chain, given for each stage, if it cannot work whatever the files hold."""
+    for steps in stages:
+        schemes_along(steps)
+        for number, step in enumerate(steps):
+            if issubclass(step.kind, Joiner) and number:
+                raise ConfigError(f"{step.name} joins lines, so it must come first, and only one transform may do so.")
+            if issubclass(step.kind, Joiner) and step not in stages[0]:
+                raise ConfigError(f"{step.name} makes fixed groups, so its options cannot differ by stage.")
+            if aligned and not step.kind.keeps_alignment:
+                raise ConfigError(f"{step.name} cannot keep alignments right. Remove it, or remove path_align.")

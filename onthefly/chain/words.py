@@ -1,0 +1,54 @@
+"""For transforms that read the text of a side: from symbols to strings and letters, and back."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from onthefly.chain.transform import Context
+from onthefly.errors import ConfigError
+from onthefly.kernels.kernel import Array
+from onthefly.tokens.interning import SPACE
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.scheme import WORDS, SideName
+from onthefly.tokens.symbols import Symbols
+
+
+def require_words(context: Context, sides: Iterable[SideName]) -> None:
+    """Refuse a place in the chain where one of these sides is already in pieces."""
+    for side in sides:
+        if (scheme := context.schemes.of(side)) != WORDS:
+            raise ConfigError(f"it needs whole words, but gets {scheme.name} pieces. Put it before the tokenizer.")
+
+
+def sentences(side: Ragged, symbols: Symbols) -> list[str]:
+    """Each row as a string, with one space between its words."""
+    spaced = symbols.spellings.select(side.values).framed((), [SPACE])
+    lines = Ragged(spaced.values, spaced.offsets[side.offsets])
+    return lines.slices(lines.offsets[:-1], np.maximum(lines.lengths - 1, 0)).strings()
+
+
+def code_points(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le"), "<i4")
+
+
+def to_letters(words: Array, symbols: Symbols) -> Ragged:
+    """A row of code points for each symbol."""
+    text = symbols.spellings.select(words)
+    begins_letter = text.values & 0xC0 != 0x80
+    return Ragged.from_lengths(code_points(text.values.tobytes().decode()), text.sum(begins_letter))
+
+
+def from_letters(letters: Ragged, symbols: Symbols) -> Ragged:
+    """A row of words for each row of code points."""
+    text = letters.values.astype("<i4").tobytes().decode("utf-32-le")
+    sizes = 1 + np.searchsorted([0x80, 0x800, 0x10000], letters.values, "right")
+    return symbols.words(Ragged.from_lengths(np.frombuffer(bytearray(text.encode()), np.uint8), letters.sum(sizes)))
+
+
+def equal_rows(one: Ragged, other: Ragged) -> Array:
+    """For each row, whether both have the same tokens in it."""
+    equal = one.lengths == other.lengths
+    rows = np.flatnonzero(equal)
+    one, other = one.select(rows), other.select(rows)
+    equal[rows] = one.sum(one.values != other.values) == 0
+    return equal

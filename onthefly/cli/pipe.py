@@ -1,0 +1,145 @@
+"""Writing the stream as lines of text, and keeping its place in a file."""
+
+import json
+import logging
+import os
+import select
+import signal
+import time
+from contextlib import AbstractContextManager, closing
+from dataclasses import replace
+from types import FrameType
+
+import numpy as np
+
+from onthefly.buckets.pipeline import Pipeline
+from onthefly.buckets.plan import Plan
+from onthefly.buckets.tsv import TsvBuilder
+from onthefly.config.schema import Config
+from onthefly.errors import ConfigError, DataError
+from onthefly.files import expand, naming_write_errors, read_bytes, replacing
+from onthefly.runtime.dealer import Dealer
+from onthefly.runtime.lifeline import STOP_SIGNALS, handling
+from onthefly.runtime.ranks import resolve_seed
+from onthefly.stream.numbering import Portion
+from onthefly.stream.phases import Phases
+from onthefly.stream.state import State, dump, restore
+from onthefly.vocab.loading import has_vocabulary, load_vocabularies
+from onthefly.wording import counted
+
+log = logging.getLogger(__name__)
+FORMAT, VERSION = "onthefly stream", 1
+SAVE_EVERY_SECONDS = 10
+BATCH_KEYS = ("batch_type", "batch_size", "batch_size_multiple", "pack", "accum_count", "accum_steps")
+
+
+def write_stream(config: Config, descriptor: int, state_path: str | None = None) -> None:
+    """Write until the data ends or the reader leaves. A signal ends it with `SystemExit`, after a whole line."""
+    phases = Phases(_open_plan(config), "train")
+    if state_path and expand(state_path).exists():
+        state = _read_state(state_path, phases)
+        log.info("Resuming after %s, as %s says.", counted(state.place.index, "line"), state_path)
+    else:
+        state = State.fresh(phases, resolve_seed(config.seed, 1), 1)
+    writer = _Writer(phases, state, descriptor, state_path)
+    writer.save()  # a path that cannot be written shows now, and not after hours
+    with writer.stopping_on_signals(), closing(Dealer(phases, state, [0], TsvBuilder)) as dealer:
+        try:
+            while (portion := dealer.take(0)) is not None:
+                writer.write(portion)
+        except BrokenPipeError:
+            pass
+        finally:
+            writer.save()
+
+
+def _open_plan(config: Config) -> Plan:
+    if updates := [entry for entry in config.schedule if isinstance(entry, int)]:
+        raise ConfigError(
+            f"schedule: {updates[0]} counts updates, which `onthefly stream` cannot see. Count epochs instead, as in "
+            f"schedule: [{{corpus: {config.names('train')[0]}, epochs: 2}}]."
+        )
+    # There are no batches, so a change to their keys must not disturb a resume.
+    config = config.model_copy(update={key: Config.model_fields[key].default for key in BATCH_KEYS})
+    plan, names = Plan.without_vocabulary(config), config.names("train")
+    if has_vocabulary(plan) or any(step.kind.needs_vocabulary for name in names for step in plan.steps[name][0]):
+        plan = replace(plan, vocabularies=load_vocabularies(plan))
+    pipeline = Pipeline(plan, names, "train")
+    return replace(plan, sizes={name: pipeline.size(name) for name in names})
+
+
+def _read_state(path: str, phases: Phases) -> State:
+    try:
+        stored = json.loads(read_bytes(path))
+    except ValueError:
+        stored = None
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise DataError(f"{path} is not a state of `onthefly stream`. Name another file, or delete it to start afresh.")
+    if stored.get("version") != VERSION:
+        raise DataError(f"{path} has format {stored.get('version')}, from a newer onthefly. Upgrade onthefly.")
+    try:
+        return restore(stored.get("state", {}), phases, 1)
+    except DataError as error:
+        raise DataError(f"{path} cannot be used: {error} Or delete it to start afresh.") from error
+
+
+class _Writer:
+    """Always knows the place after the last whole line that it wrote."""
+
+    def __init__(self, phases: Phases, state: State, descriptor: int, state_path: str | None) -> None:
+        self._phases, self._start, self._descriptor, self._path = phases, state, descriptor, state_path
+        self._written: tuple[Portion, int] | None = None  # and the index of the next line
+        self._saved_at = time.monotonic()
+        self._busy, self._signal = False, 0
+        self._room = select.poll()
+        self._room.register(descriptor, select.POLLOUT)
+
+    def write(self, portion: Portion) -> None:
+        """In blocks of whole lines that a pipe takes at once, so that all waiting is done where a signal may end it."""
+        text = portion.bucket.arrays["text"]
+        done, data = 0, text.values.data
+        while done < len(text):
+            start = text.offsets[done]
+            done = max(done + 1, int(np.searchsorted(text.offsets, start + select.PIPE_BUF, "right")) - 1)
+            self._room.poll()
+            self._busy = True
+            self._write_all(data[start : text.offsets[done]])
+            self._written = portion, portion.place.index + done
+            self._rest()
+            if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
+                self.save()
+
+    def save(self) -> None:
+        self._busy, self._saved_at = True, time.monotonic()
+        if self._path:
+            place = self._start.place if self._written is None else self._written[0].place_at(self._written[1])
+            stored = {
+                "format": FORMAT,
+                "version": VERSION,
+                "state": dump(replace(self._start, place=place), self._phases),
+            }
+            with replacing(self._path) as file:
+                file.write(json.dumps(stored, indent=1).encode())
+        self._rest()
+
+    def stopping_on_signals(self) -> AbstractContextManager[None]:
+        wanted = (*STOP_SIGNALS, signal.SIGHUP)
+        handled = [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+        return handling(handled, self._on_signal)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        """The first one lets a write finish. A second does not, in case the reader has stalled within a long line."""
+        again, self._signal = self._signal, number
+        if again or not self._busy:
+            self._rest()
+
+    def _rest(self) -> None:
+        self._busy = False
+        if number := self._signal:
+            self._signal = 0
+            raise SystemExit(128 + number)
+
+    def _write_all(self, data: memoryview) -> None:
+        with naming_write_errors("to standard output"):
+            while data := data[os.write(self._descriptor, data) :]:
+                self._room.poll()

@@ -1,0 +1,113 @@
+"""Making the files that a config needs before training: the subword model and the vocabularies."""
+
+import logging
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+from onthefly.buckets.bucket import Order
+from onthefly.buckets.plan import Plan
+from onthefly.chain.assets import Assets
+from onthefly.config.schema import Config
+from onthefly.errors import ConfigError
+from onthefly.files import expand, replacing
+from onthefly.runtime.pool import Pool
+from onthefly.runtime.process import EarlyStart
+from onthefly.tokens.vocabulary_file import write_vocabulary
+from onthefly.vocab.counting import Counts, TokenCounter, count_tokens, lines_to_count
+from onthefly.vocab.learning import learn_model, model_to_learn
+from onthefly.vocab.loading import dictated, vocabulary_files
+from onthefly.wording import counted
+
+log = logging.getLogger(__name__)
+MOST_PROCESSES = 8
+TRIAL_LINES = 64
+LINES_PER_PROCESS = 400_000  # fewer are counted in less time than a process takes to start
+
+
+def build_vocab(config: Config) -> None:
+    """Nothing is written until everything has been learned and counted."""
+    with closing(EarlyStart()) as early:
+        if (config.num_threads or 1) > 1:
+            early.start(config.producer_timeout)
+        _build(Plan.without_vocabulary(config), early)
+
+
+def _build(plan: Plan, early: EarlyStart) -> None:
+    config = plan.config
+    if dictated(plan):
+        log.info("The tokenizer brings its own vocabulary, so there is nothing to build.")
+        return
+    src_path, tgt_path = vocabulary_files(config)
+    if src_path is None or tgt_path is None:
+        raise ConfigError("src_vocab is not set. It names the file that build_vocab writes.")
+    kind, model_paths = model_to_learn(plan) if config.learn_subwords else (None, [])
+    existing = [path for path in dict.fromkeys([*model_paths, src_path, tgt_path]) if expand(path).exists()]
+    if existing and not config.overwrite:
+        raise ConfigError(f"build_vocab would replace {' and '.join(existing)}. Pass -overwrite to allow that.")
+    models = dict.fromkeys(model_paths, learn_model(plan, kind)) if kind else {}
+    tokens = _count(Plan(config, plan.corpora, Assets(models)), early).tokens
+    for path, content in models.items():
+        with replacing(path) as file:
+            file.write(content)
+        log.info("Wrote the subword model to %s.", path)
+    files: Mapping[str, Counter[str]] = {src_path: tokens.src, tgt_path: tokens.tgt}
+    if src_path == tgt_path and not config.has_one_vocabulary:
+        tokens.tgt.update(tokens.src)
+    for path, counts in files.items():
+        write_vocabulary(path, counts)
+        log.info("Wrote %s tokens to %s.", f"{len(counts):,}", path)
+
+
+def _count(plan: Plan, early: EarlyStart) -> Counts:
+    counter = TokenCounter(plan)
+    lines = sum(lines_to_count(counter.pipeline).values())
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    processes = plan.config.num_threads or min(cores, MOST_PROCESSES, lines // LINES_PER_PROCESS)
+    if processes <= 1:
+        counts = count_tokens(counter)
+    elif plan.code:  # the user's own code may hang or crash, and only producers are supervised
+        counts = count_tokens(counter, partial(_count_in, Pool(plan, TokenCounter, processes, early)))
+    else:
+        pool = Pool(plan, TokenCounter, processes - 1, early)
+        counts = count_tokens(counter, partial(_count_together, counter, pool))
+    for name, corpus in counts.tally.nested().items():
+        dropped = corpus.get("dropped", {})
+        reasons = "".join(f"; {amount:,} dropped ({reason})" for reason, amount in dropped.items())
+        level = logging.WARNING if 2 * sum(dropped.values()) > corpus["lines"] else logging.INFO
+        log.log(level, 'corpus "%s": %s%s.', name, counted(corpus["lines"], "line"), reasons)
+    return counts
+
+
+def _count_in(pool: Pool[Counts], orders: Iterable[Order], add: Callable[[Counts], None]) -> None:
+    with pool:
+        for counts in pool.map(iter(orders)):
+            add(counts)
+
+
+def _count_together(
+    counter: TokenCounter, pool: Pool[Counts], orders: list[Order], add: Callable[[Counts], None]
+) -> None:
+    """This process has already started, so it counts too. A thread serves the producers meanwhile."""
+    name, (start, stop) = next(iter(orders[0].spans.items()))
+    counter(Order(0, 0, {name: (start, min(stop, start + TRIAL_LINES))}))  # so that kernels are compiled once
+    left, adding = iter(orders), threading.Lock()
+
+    def add_alone(counts: Counts) -> None:
+        with adding:
+            add(counts)
+
+    with ThreadPoolExecutor(1) as thread:
+        theirs = thread.submit(_count_in, pool, left, add_alone)
+        try:
+            for counts in map(counter, left):
+                add_alone(counts)
+                if theirs.done():
+                    theirs.result()  # their error need not wait for the end
+            theirs.result()
+        finally:
+            pool.cancelled.set()

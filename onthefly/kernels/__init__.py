@@ -1,0 +1,1 @@
+"""`@kernel`, its cache on disk, and machine instructions."""

@@ -1,0 +1,1 @@
+"""`debug_transforms`: single examples and batches on a terminal."""

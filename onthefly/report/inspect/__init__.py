@@ -1,0 +1,1 @@
+"""`inspect`: the report on a whole config."""

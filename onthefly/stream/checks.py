@@ -1,0 +1,74 @@
+"""Speaking up when a stream loses or repeats more than its user would expect."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+
+from onthefly.buckets.bucket import Bucket
+from onthefly.chain.tally import Tally
+from onthefly.errors import DataError
+from onthefly.stream.phases import Phase, Phases
+
+log = logging.getLogger(__name__)
+LEAST_EVIDENCE, MOST_EVIDENCE = 32, 500_000  # lines
+
+
+class StreamCheck:
+    def __init__(self, phases: Phases) -> None:
+        self._phases = phases
+        self._said: set[tuple[str, str]] = set()
+        self._begin(0)
+
+    def _begin(self, stage: int) -> None:
+        """Each stage is judged on its own, because its filters may be stricter."""
+        self._stage, self._tally, self._kept = stage, Tally(), Counter[str]()
+        self._needed: dict[str, int] = {}  # the lines after which every line of a corpus has had its chance
+
+    def see(self, phase: Phase, number: int, bucket: Bucket) -> None:
+        phases, contents = self._phases, bucket.contents
+        if phase.stage != self._stage:
+            self._begin(phase.stage)
+        self._tally.merge(contents.tally)
+        self._kept.update(dict(zip(phases.names, np.bincount(contents.corpus.values).tolist(), strict=False)))
+        counts = self._tally.nested()
+        for name, share in phase.shares.items():
+            size = phases.sizes[name]
+            if name not in self._needed:
+                needed = max(size + -phase.positions(number)[name] % size, LEAST_EVIDENCE)
+                # Only shuffled lines are a fair sample: a file sorted by score may have a long run of bad ones.
+                self._needed[name] = min(needed, MOST_EVIDENCE) if phases.plan.config.data[name].shuffle else needed
+            if phase.bucket_size * share > size + 1:
+                times = f"{float(phase.bucket_size * share / size):,.1f}"
+                self._say(name, "repeats", f"each line is drawn {times} times for one bucket, so batches hold copies")
+            self._judge(name, counts.get(name, {}).get("lines", 0), counts.get(name, {}).get("dropped", {}))
+
+    def end(self, index: int) -> None:
+        """The stream has ended without a batch since it was taken up at `index`."""
+        if index == 0:
+            dropped = "; ".join(
+                f'corpus "{name}": {_reasons(counts.get("dropped", {}))}'
+                for name, counts in self._tally.nested().items()
+            )
+            raise DataError(f"every line was dropped ({dropped}). Check those transforms and limits.")
+
+    def _judge(self, name: str, lines: int, dropped: dict[str, int]) -> None:
+        if lines >= self._needed[name] and not self._kept[name]:
+            raise DataError(
+                f'corpus "{name}": every one of {lines:,} lines was dropped ({_reasons(dropped)}). '
+                "Check those transforms and limits, or remove the corpus."
+            )
+        lost = sum(dropped.values())
+        if lines >= min(self._phases.sizes[name], 1000) and lost > max(self._kept[name], lines / 2):
+            self._say(name, "most", f"{lost:,} of the first {lines:,} lines were dropped ({_reasons(dropped)})")
+        if "empty" in dropped and self._phases.plan.config.skip_empty_level == "warning":
+            self._say(name, "empty", "examples with an empty side are dropped and counted")
+
+    def _say(self, name: str, topic: str, message: str) -> None:
+        if (name, topic) not in self._said:
+            self._said.add((name, topic))
+            log.warning('corpus "%s": %s.', name, message)
+
+
+def _reasons(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())

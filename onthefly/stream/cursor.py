@@ -1,0 +1,115 @@
+"""One rank's way through the stream: its batches, and the state and counts that all ranks share."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onthefly.kernels.kernel import Array
+from onthefly.stream.numbering import Portion
+from onthefly.stream.phases import Phases
+from onthefly.stream.state import State
+
+
+def share(portion: Portion, rank: int, world_size: int) -> Portion:
+    """The portion with the arrays of only one rank's batches, which is what a `Cursor` takes."""
+    numbers = portion.numbers(rank, world_size)
+    if len(numbers) == len(portion.bucket) and not portion.filler:
+        return portion
+    return replace(portion, bucket=portion.bucket.select(numbers))
+
+
+class Cursor:
+    """Takes the stream a round at a time: one batch for each rank. So every rank's state names the same place."""
+
+    def __init__(self, phases: Phases, state: State, rank: int, supply: Callable[[], Portion | None]) -> None:
+        self._phases, self._start, self._rank, self._supply = phases, state, rank, supply
+        self._world_size = state.updates.world_size
+        self._tally, self._waited = state.tally.copy(), state.waited
+        self.index = self._counted = state.place.index
+        self._current: Portion | None = None  # has the last batch that was taken
+        self._ahead: deque[Portion] = deque()
+        self._ended = False
+
+    def take(self) -> tuple[int, bool, dict[str, Array]] | None:
+        """The index of this rank's next batch, whether it is a filler, and its flat arrays. None at the end."""
+        end = self.index + self._world_size
+        mine = self.index + (self._rank - self.index) % self._world_size
+        holder = self._current
+        if holder is None or holder.stop < end:
+            self._receive(end)
+            while self._ahead:
+                if holder is None or holder.stop <= mine:
+                    holder = self._ahead[0]
+                self._enter(self._ahead.popleft())
+        if holder is None or self._current is None:
+            return None
+        self.index = min(end, self._current.stop)
+        if holder.stop <= mine:
+            return None
+        number = (mine - holder.place.index) // self._world_size
+        return mine, holder.filler, {name: rows[number] for name, rows in holder.bucket.arrays.items()}
+
+    def state(self) -> State:
+        self._count_up_to(self.index)
+        place = self._start.place if self._current is None else self._current.place_at(self.index)
+        return replace(self._start, place=place, tally=self._tally, waited=self._waited)
+
+    def _receive(self, end: int) -> None:
+        """Wait until the round is there. An interruption here loses nothing that has been handed out."""
+        started = time.perf_counter()
+        while not self._ended and (not self._ahead or self._ahead[-1].stop < end):
+            if (portion := self._supply()) is None:
+                self._ended = True
+            else:
+                self._ahead.append(portion)
+        self._waited += time.perf_counter() - started
+
+    def _enter(self, portion: Portion) -> None:
+        self._count_up_to(portion.place.index)
+        self._tally.merge(portion.tally)
+        self._current = portion
+
+    def _count_up_to(self, index: int) -> None:
+        """Batches are counted in bulk, when someone asks or the bucket is left, and not as each is taken."""
+        portion, counted, self._counted = self._current, self._counted, index
+        if portion is None or portion.filler or index == counted:
+            return
+        contents, first, last = portion.bucket.contents, counted - portion.place.first, index - portion.place.first
+        examples = slice(contents.corpus.offsets[first], contents.corpus.offsets[last])
+        corpus = contents.corpus.values[examples]
+        for key, weights in (("examples", None), ("tokens", contents.tokens[examples])):
+            for name, amount in zip(self._phases.names, np.bincount(corpus, weights).tolist(), strict=False):
+                self._tally.add(amount, name, key)
+        cells = contents.cells[first:last].sum()
+        self._tally.add(cells, "", "cells")
+        self._tally.add(cells - contents.tokens[examples].sum(), "", "padding")
+
+
+def statistics(state: State, phases: Phases) -> dict[str, Any]:
+    """What all ranks together have consumed."""
+    counts, place = state.tally.nested(), state.place
+    # The batches of a bucket are shuffled, so its corpora advance together.
+    left = {name: (place.untaken or 0) * float(share) for name, share in place.phase.shares.items()}
+    positions = {name: max(0, position - left.get(name, 0)) for name, position in place.positions().items()}
+    totals = counts.get("", {})
+    corpora = {
+        name: {"epoch": positions[name] / phases.sizes[name], "lines": 0, "examples": 0, "tokens": 0, "unknown": 0}
+        | {"dropped": {}, "transforms": {}}
+        | counts.get(name, {})
+        for name in phases.names
+    }
+    tokens = sum(corpus["tokens"] for corpus in corpora.values())
+    return {
+        "batches": state.place.index,
+        "updates": state.updates.update_at(state.place.index),
+        "examples": sum(corpus["examples"] for corpus in corpora.values()),
+        "tokens": tokens,
+        "padding": totals.get("padding", 0) / totals.get("cells", 1),
+        "set_aside": totals.get("set_aside", 0),
+        "waited_seconds": round(state.waited, 3),
+        "corpora": corpora,
+    }

@@ -1,0 +1,73 @@
+"""Putting pieces together again."""
+
+import re
+from collections.abc import Callable
+from itertools import groupby, takewhile
+
+import numpy as np
+
+from onthefly.kernels.kernel import Array
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.reserved import is_marker
+from onthefly.tokens.scheme import SPACER
+from onthefly.tokens.symbols import SymbolMap, Symbols
+
+NEWLINE = "｟newline｠"  # how a line spells a line feed
+BYTE_PIECE = re.compile("<0x[0-9A-F]{2}>")
+
+
+def is_tag(symbols: Symbols, token: str) -> bool:
+    """Whether text that is spelled so is a reserved token."""
+    return token in symbols.reserved and is_marker(token)
+
+
+def join_between_tags(symbols: Symbols, pieces: list[str], text_of: Callable[[list[str]], str]) -> list[str]:
+    """The words in the text of each stretch of pieces. A tag is a word of its own."""
+    words: list[str] = []
+    for tags, group in groupby(pieces, lambda piece: is_tag(symbols, piece)):
+        stretch = list(group)
+        words += stretch if tags else filter(None, text_of(stretch).replace("\n", NEWLINE).split(" "))
+    return words
+
+
+def join_spaced(symbols: Symbols, pieces: list[str], text_of: Callable[[list[str]], str] = "".join) -> list[str]:
+    """The words of pieces that spell spaces as spacers. The words of a prefix before them have none."""
+    prefix = list(takewhile(symbols.reserved.__contains__, pieces))
+    rest = pieces[len(prefix) :]
+    return prefix + join_between_tags(symbols, rest, lambda stretch: text_of(stretch).replace(SPACER.starts, " "))
+
+
+def without_spacers(symbols: Symbols) -> SymbolMap:
+    """The function that takes the spacer off the start of tokens."""
+
+    def bare(tokens: Array) -> Array:
+        stripped = symbols.intern(token.removeprefix(SPACER.starts) for token in symbols.strings(tokens))
+        return np.where(tokens < symbols.reserved_count, tokens, stripped)
+
+    return SymbolMap(symbols, bare)
+
+
+def byte_pieces(text: str) -> list[str]:
+    return [f"<0x{byte:02X}>" for byte in text.encode()]
+
+
+def without_byte_pieces(text: str) -> str:
+    """Each run of pieces such as `<0xC3>` replaced by what it spells."""
+
+    def spelled(run: re.Match[str]) -> str:
+        return bytes.fromhex(run[0].replace("<0x", "").replace(">", "")).decode(errors="replace")
+
+    return re.sub(f"(?:{BYTE_PIECE.pattern})+", spelled, text)
+
+
+def glued(symbols: Symbols, side: Ragged, followers: Array, separator: bytes = b"") -> Ragged:
+    """The side with the token at each of these ascending places appended to the token before it."""
+    if not len(followers):
+        return side
+    heads = followers[np.diff(followers, prepend=-2) > 1] - 1
+    members = np.sort(np.concatenate([heads, followers]), kind="stable")
+    text = symbols.spellings.select(side.values[members]).framed([], list(separator))
+    edges = text.offsets[np.append(np.searchsorted(members, heads), len(members))]
+    values = side.values.copy()
+    values[heads] = symbols.intern_spans(text.values, edges[:-1], edges[1:] - len(separator))
+    return side.with_values(values).delete(followers)

@@ -1,0 +1,42 @@
+"""Finding the rare tokens that need more work, at a cost near zero for the others."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from onthefly.kernels.kernel import Array, grown, kernel
+from onthefly.tokens.symbols import Symbols, distinct
+
+PLAIN, MARKED, UNTESTED = 0, 1, 2
+
+
+class Marks:
+    """Applies `test` once to the spelling of each symbol that is not reserved. It must fail any without `clue`."""
+
+    def __init__(self, symbols: Symbols, test: Callable[[str], bool], clue: str = "") -> None:
+        self._symbols, self._test, self._clue, self._generation = symbols, test, clue.encode(), -1
+
+    def places(self, tokens: Array) -> Array:
+        """Where the tokens are that pass the test."""
+        if self._generation != self._symbols.generation:
+            self._generation, self._states = self._symbols.generation, np.zeros(self._symbols.reserved_count, np.uint8)
+        self._states = grown(self._states, len(self._symbols), UNTESTED)
+        places = np.empty(len(tokens), np.int64)
+        places = places[: _find_unusual(np.ascontiguousarray(tokens), self._states, places)]
+        unusual = tokens[places]
+        new = distinct(unusual[self._states[unusual] == UNTESTED], len(self._states))
+        if len(new):
+            text = self._symbols.spellings.select(new)
+            self._states[new] = list(map(self._test, text.strings())) if self._clue in text.values.tobytes() else PLAIN
+        return places[self._states[unusual] == MARKED]
+
+
+@kernel
+def _find_unusual(tokens: Array, states: Array, places: Array) -> int:
+    """Write the places of the tokens that are not known to be plain, and return their number."""
+    count = 0
+    for place in range(len(tokens)):
+        if states[np.uint32(tokens[place])] != PLAIN:
+            places[count] = place
+            count += 1
+    return count

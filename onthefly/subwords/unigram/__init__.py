@@ -1,0 +1,1 @@
+"""The kernels of unigram models, which several tokenizers use."""

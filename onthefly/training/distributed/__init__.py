@@ -1,0 +1,1 @@
+"""Launching consumers, and what they agree on."""

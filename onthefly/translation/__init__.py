@@ -1,0 +1,1 @@
+"""Raw text to raw text with a model."""

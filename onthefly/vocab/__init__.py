@@ -1,0 +1,1 @@
+"""Counting, loading and learning vocabularies."""

@@ -1,0 +1,1 @@
+from checkpoints import lines, make_checkpoint  # noqa: F401
