@@ -27,10 +27,11 @@ lint: .venv/installed-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 
-# The reference pages are generated from the options.
+# The reference pages are generated from the options and the table of batch fields.
 docs: .venv/installed
 	"$(BIN)/onthefly" keys -markdown > docs/reference/keys.md
 	"$(BIN)/onthefly" transforms -markdown > docs/reference/transforms.md
+	"$(BIN)/python" tools/batch_reference.py > docs/reference/batch.md
 
 clean:
 	rm -rf build .venv

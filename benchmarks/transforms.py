@@ -23,12 +23,12 @@ import numpy as np
 import sentencepiece
 
 from onthefly.buckets.pipeline import CHUNK_LINES, Pipeline
-from onthefly.buckets.plan import Plan
 from onthefly.chain.registry import built_in
 from onthefly.chain.tally import Tally
 from onthefly.config.load import load_config
 from onthefly.errors import OnTheFlyError
 from onthefly.tokens.scheme import SIDES
+from onthefly.vocab.planning import open_plan
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -146,7 +146,7 @@ def epoch_seconds(pipeline: Pipeline, name: str, epoch: int) -> float:
     for first in range(0, len(units), CHUNK_LINES):
         part = units[first : first + CHUNK_LINES]
         started = time.process_time()
-        for label, _ in pipeline.stages("multi30k", 0, 1, part, np.full_like(part, epoch), Tally()):
+        for label, _ in pipeline.run("multi30k", 0, 1, part, np.full_like(part, epoch), Tally()):
             if label == name:
                 seconds += time.process_time() - started
                 break
@@ -157,7 +157,7 @@ def epoch_seconds(pipeline: Pipeline, name: str, epoch: int) -> float:
 def measure(case: Case, base: dict[str, Any], src: Lines, tgt: Lines, repeats: int) -> str:
     """The cells of a case's row. Transform and library take turns, so that both meet the same load."""
     config = load_config(base | case.options | {"transforms": case.chain})
-    pipeline = Pipeline(Plan.open(config), ["multi30k"], "train")
+    pipeline = open_plan(config).pipeline("train")
     library = case.library(src, tgt) if case.library else None
     ours, theirs = [], []
     for epoch in range(repeats):

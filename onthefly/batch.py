@@ -1,43 +1,63 @@
 """What a loader hands out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
+
+from onthefly.errors import OnTheFlyError
 
 Tensor = Any  # a torch tensor, or a NumPy array with `output: numpy`
 
 
 @dataclass(eq=False)
 class Batch:
-    """Rows of ids, padded on the right. Everything is int64, but for `extra`."""
+    """Rows of ids, padded on the right. docs/reference/batch.md describes each field; one that is off is None."""
 
     index: int  # the position in the stream of all ranks, from 0
-    tgt: Tensor  # [rows, width]: <s> ... </s>
-    tgt_lengths: Tensor  # [rows]
-    corpus: Tensor  # [rows]: an index into `loader.corpus_names`
-    line: Tensor  # [rows], from 1
-    epoch: Tensor  # [rows], from 0
-    src: Tensor = None  # [rows, width]; None with `model_task: lm`
+    tgt: Tensor
+    tgt_lengths: Tensor
+    corpus: Tensor
+    line: Tensor
+    epoch: Tensor
+    src: Tensor = None
     src_lengths: Tensor = None
     filler: bool = False  # a copy that completes the last round of a finite stream, and must carry no loss
-    extra: dict[str, Tensor] = field(default_factory=dict)  # float64 [rows] for each of the corpora's `fields`
-    align: Tensor = None  # [links, 3] with `path_align`: row, position in tgt, position in src
-    # With `dynamic_dict`, shaped like src and tgt: 0 is not in the source, 1 is padding, 2 the first source token.
+    extra: dict[str, Tensor] = field(default_factory=dict)
+    align: Tensor = None
     src_copy: Tensor = None
     tgt_copy: Tensor = None
-    # With `pack`, shaped like src and tgt: each token's example in its row, from 1 (0 is padding), and position in it.
     src_segments: Tensor = None
     tgt_segments: Tensor = None
     src_positions: Tensor = None
     tgt_positions: Tensor = None
-    members: Tensor = None  # [examples, 4] with `pack`: row, corpus, line, epoch
+    members: Tensor = None
+    member_extra: dict[str, Tensor] = field(default_factory=dict)
 
     def to(self, device: Any, non_blocking: bool = False) -> "Batch":
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        return self._map("to", lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
-        return self._map(lambda tensor: tensor.pin_memory())
+        return self._map("pin_memory", lambda tensor: tensor.pin_memory())
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        tensors = {name: change(value) for name, value in vars(self).items() if hasattr(value, "shape")}
-        return replace(self, **tensors, extra={name: change(value) for name, value in self.extra.items()})
+    def _map(self, method: str, change: Callable[[Tensor], Tensor]) -> "Batch":
+        if isinstance(self.tgt, np.ndarray):
+            raise OnTheFlyError(
+                f"Batch.{method}() works on torch tensors, but this batch holds NumPy arrays. Remove output: numpy."
+            )
+        changed = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                setattr(changed, name, {key: change(entry) for key, entry in value.items()})
+            elif hasattr(value, "shape"):
+                setattr(changed, name, change(value))
+        return changed
+
+
+def make_batch(index: int, filler: bool, fields: dict[str, Any]) -> Batch:
+    """A batch with these fields as its attributes, also those that the class does not declare."""
+    batch = Batch(index, None, None, None, None, None, filler=filler)
+    vars(batch).update(fields)
+    return batch

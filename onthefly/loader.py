@@ -8,9 +8,10 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
-from onthefly.batch import Batch
+from onthefly.batch import Batch, make_batch
 from onthefly.buckets.bucket import Bucket
-from onthefly.buckets.builder import EXTRA, Builder
+from onthefly.buckets.builder import Builder
+from onthefly.buckets.fields import shaped
 from onthefly.buckets.plan import Plan
 from onthefly.chain.location import Location
 from onthefly.config.load import ConfigSource, load_config
@@ -22,15 +23,14 @@ from onthefly.runtime import ranks
 from onthefly.runtime.dealer import Dealer
 from onthefly.runtime.pool import MakeWorker
 from onthefly.runtime.process import EarlyStart
-from onthefly.stream.cursor import Cursor, share, statistics
+from onthefly.stream.cursor import Cursor, share
 from onthefly.stream.numbering import Portion, number_batches
 from onthefly.stream.phases import Phases
 from onthefly.stream.state import State, dump, restore
+from onthefly.stream.statistics import statistics
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
-
-COLUMNS = ("corpus", "line", "epoch", "src_lengths", "tgt_lengths")
-TABLE_WIDTHS = {"align": 3, "members": 4}
+from onthefly.vocab.planning import open_plan
 
 
 class Loader:
@@ -54,10 +54,11 @@ class Loader:
         with without_collection():  # the transforms, and Numba's first kernel, import much
             config = config if isinstance(config, Plan | Config) else load_config(config)
             self._early = EarlyStart()
-            if isinstance(config, Config) and config.num_workers and split == "train":
+            in_process = split == "valid" or not (config.config if isinstance(config, Plan) else config).num_workers
+            if isinstance(config, Config) and not in_process:
                 self._early.start(config.producer_timeout)
             try:
-                plan = config if isinstance(config, Plan) else Plan.open(config)
+                plan = config if isinstance(config, Plan) else open_plan(config, keep=[split] if in_process else [])
             except BaseException:
                 self._early.close()
                 raise
@@ -67,7 +68,7 @@ class Loader:
         self.vocabs: Pair[Vocabulary] = plan.vocabs
         self.corpus_names: list[str] = plan.config.names(split)
         self._phases, self._given_rank = Phases(plan, split), (rank, world_size)
-        self._make_builder: MakeWorker[Bucket] = partial(Builder, split=split)
+        self._make_builder: MakeWorker[Bucket] = partial(Builder.of, plan, split)
         self._convert = _converter(plan.config)
         self._resting: State | None = None  # the place while there is no cursor
         self._cursor: Cursor | None = None
@@ -93,14 +94,7 @@ class Loader:
 
     def __next__(self) -> Batch:
         index, filler, arrays = self._take()
-        rows, tensors, extra = len(arrays["line"]), {}, {}
-        for name, flat in arrays.items():  # copies, so that a batch does not keep its whole bucket alive
-            if name.startswith(EXTRA):
-                extra[name.removeprefix(EXTRA)] = self._convert(flat.copy())
-            else:
-                shape = (rows,) if name in COLUMNS else (-1, TABLE_WIDTHS[name]) if name in TABLE_WIDTHS else (rows, -1)
-                tensors[name] = self._convert(flat.astype(np.int64).reshape(shape))
-        return Batch(index=index, filler=filler, extra=extra, **tensors)
+        return make_batch(index, filler, shaped(arrays, self._convert))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the batches handed out so far, as plain JSON values. Any rank's state restores them all."""
@@ -149,7 +143,7 @@ class Loader:
             ranks.refuse_copies()
             self._resting, (rank, world_size) = self._state(), self._rank()
             self._resting = self._resting.for_world(world_size)
-            self._cursor = Cursor(self._phases, self._resting, rank, self._open_supply(rank))
+            self._cursor = Cursor(self.corpus_names, self._resting, rank, self._open_supply(rank))
             self._just_loaded = False
         try:
             taken = self._cursor.take()
@@ -175,7 +169,7 @@ class Loader:
 
     @cached_property
     def _builder(self) -> Any:
-        return self._make_builder(self._phases.plan, Location())
+        return self._make_builder(Location())
 
     def _rank(self) -> tuple[int, int]:
         return ranks.resolve_rank(*self._given_rank)

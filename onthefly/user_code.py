@@ -1,11 +1,14 @@
 """Importing the functions and classes that a config names."""
 
+import ast
 import hashlib
 import importlib
+import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -62,3 +65,46 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def definition_of(value: Callable[..., Any]) -> str | None:
+    """The source of a function or a class alone, if it can be found."""
+    try:
+        return inspect.getsource(value)
+    except (OSError, TypeError):
+        return None
+
+
+def files_of(value: Callable[..., Any]) -> list[str]:
+    """The text of the file that defines a function or a class, and of the files beside it that this imports.
+
+    A script stands alone, because what it imports is the rest of the user's program.
+    """
+    value = inspect.unwrap(value.func if isinstance(value, partial) else value)
+    value = value if inspect.isroutine(value) or inspect.isclass(value) else type(value)
+    try:
+        first = Path(inspect.getfile(value))
+        texts = {first: "".join(inspect.findsource(value)[0])}  # which also knows a notebook's cells
+    except (OSError, TypeError):
+        return []
+    waiting = [] if value.__module__ == "__main__" else [first]
+    while waiting:
+        path = waiting.pop()
+        for other in _imported_beside(path, texts[path]):
+            if other not in texts:
+                texts[other] = importlib.util.decode_source(other.read_bytes())
+                waiting.append(other)
+    return list(texts.values())
+
+
+def _imported_beside(path: Path, text: str) -> list[Path]:
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except SyntaxError:  # it is being edited, and its text differs anyway
+        return []
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.level <= 1:
+            names += [node.module or "", *(f"{node.module or ''}.{alias.name}" for alias in node.names)]
+    files = (path.parent / f"{name.strip('.').replace('.', '/')}.py" for name in names)
+    return [file for file in files if file.is_file()]

@@ -24,11 +24,13 @@ def shuffled(batches: Ragged, key: int) -> Ragged:
     return batches.select(np.argsort(Random.from_key(key, np.arange(len(batches))).keys, kind="stable"))
 
 
-def padded(side: Ragged, batches: Ragged, fill: int) -> Ragged:
+def padded(side: Ragged, batches: Ragged, fill: float) -> Ragged:
     """For each batch, its rows of `side` filled up to the longest and laid end to end."""
     lengths = side.lengths[batches.values]
     widths = np.maximum.reduceat(lengths, batches.offsets[:-1]) if len(batches) else lengths
-    grids = Ragged.from_lengths(np.full(int(widths @ batches.lengths), fill, np.int32), widths * batches.lengths)
+    grids = Ragged.from_lengths(
+        np.full(int(widths @ batches.lengths), fill, side.values.dtype), widths * batches.lengths
+    )
     _copy_rows(side.values, side.offsets, batches.values, np.repeat(widths, batches.lengths), grids.values)
     return grids
 

@@ -5,54 +5,57 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onthefly.kernels.kernel import Array, kernel
+from onthefly.buckets.fields import Values, field_of
+from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
-
-COPY_UNKNOWN, COPY_PADDING, COPY_FIRST = 0, 1, 2
+from onthefly.tokens.scheme import Pair
+from onthefly.tokens.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
 class Examples:
-    sides: dict[str, Ragged]  # a row of int32 for each example: src, tgt, and perhaps their copy ids or the links
-    columns: dict[str, Array]  # a number for each example
+    ragged: dict[str, Ragged]  # the fields of tokens and the tables, by label
+    numbers: dict[str, Array]  # the other fields
+    keys: Array  # random, to order examples of equal length
 
     def __len__(self) -> int:
-        return len(self.sides["tgt"])
+        return len(self.keys)
 
     @staticmethod
-    def concatenate(parts: Sequence["Examples"]) -> "Examples":
-        return Examples(
-            {name: Ragged.concatenate([part.sides[name] for part in parts]) for name in parts[0].sides},
-            {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns},
-        )
+    def of(values: dict[str, Values], keys: Array) -> "Examples":
+        ragged = {label: value for label, value in values.items() if isinstance(value, Ragged)}
+        return Examples(ragged, {label: v for label, v in values.items() if not isinstance(v, Ragged)}, keys)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Examples"], vocabs: Pair[Vocabulary]) -> "Examples":
+        """A field that only some parts have is filled in for the others."""
+        ragged, numbers = {}, {}
+        for label in dict.fromkeys(label for part in parts for label in part.ragged):
+            ragged[label] = Ragged.concatenate([part._ragged(label, vocabs) for part in parts])
+        for label in dict.fromkeys(label for part in parts for label in part.numbers):
+            numbers[label] = np.concatenate([part._numbers(label, vocabs) for part in parts])
+        return Examples(ragged, numbers, np.concatenate([part.keys for part in parts]))
 
     def lengths(self) -> tuple[Array, Array]:
         """Of the source, which is zero in a language model, and of the target."""
-        tgt = self.sides["tgt"].lengths
-        return self.sides["src"].lengths if "src" in self.sides else np.zeros_like(tgt), tgt
+        tgt = self.numbers["tgt_lengths"]
+        return self.numbers.get("src_lengths", np.zeros_like(tgt)), tgt
 
+    def bare_ids(self) -> Pair[Ragged]:
+        """One id for each token of the chunk. The `src` of a language model's chunk is the `tgt` of its batch."""
+        framed = self.ragged["tgt"]
+        tgt = framed.slices(framed.offsets[:-1] + 1, framed.lengths - 2)
+        return Pair(self.ragged.get("src", tgt), tgt)
 
-def copy_ids(src: Ragged, tgt: Ragged, symbol_count: int) -> tuple[Ragged, Ragged]:
-    """Both sides in a vocabulary of each example's own: its source tokens in order of first occurrence, from 2."""
-    src_ids, tgt_ids = np.empty_like(src.values), np.empty_like(tgt.values)
-    numbers = np.full(symbol_count, COPY_UNKNOWN, np.int32)
-    _number_tokens(src.values, src.offsets, tgt.values, tgt.offsets, numbers, src_ids, tgt_ids)
-    return Ragged(src_ids, src.offsets), Ragged(tgt_ids, tgt.offsets).framed([COPY_UNKNOWN], [COPY_UNKNOWN])
+    def _ragged(self, label: str, vocabs: Pair[Vocabulary]) -> Ragged:
+        if label in self.ragged:
+            return self.ragged[label]
+        field = field_of(label)
+        if field.layout == "table":
+            return Ragged.empty(len(self))
+        side = self.ragged[field.side]
+        return Ragged(np.full(len(side.values), field.filling(vocabs), field.dtype), side.offsets)
 
-
-@kernel
-def _number_tokens(
-    src: Array, src_offsets: Array, tgt: Array, tgt_offsets: Array, numbers: Array, src_ids: Array, tgt_ids: Array
-) -> None:
-    """`numbers` has an entry for each symbol, which is `COPY_UNKNOWN` between examples."""
-    for row in range(len(src_offsets) - 1):
-        unused = COPY_FIRST
-        for i in range(src_offsets[row], src_offsets[row + 1]):
-            if numbers[src[i]] == COPY_UNKNOWN:
-                numbers[src[i]] = unused
-                unused += 1
-            src_ids[i] = numbers[src[i]]
-        for i in range(tgt_offsets[row], tgt_offsets[row + 1]):
-            tgt_ids[i] = numbers[tgt[i]]
-        for i in range(src_offsets[row], src_offsets[row + 1]):
-            numbers[src[i]] = COPY_UNKNOWN
+    def _numbers(self, label: str, vocabs: Pair[Vocabulary]) -> Array:
+        field = field_of(label)
+        return self.numbers[label] if label in self.numbers else np.full(len(self), field.filling(vocabs), field.dtype)

@@ -16,18 +16,6 @@ def pack(src_lengths: Array, tgt_lengths: Array, ties: Array, length: int) -> Ra
     return Ragged.from_lengths(order[np.argsort(rows, kind="stable")], np.bincount(rows))
 
 
-def packed_side(side: Ragged, members: Ragged) -> tuple[Ragged, Ragged, Ragged]:
-    """The tokens of each packed row, their segment numbers from 1, and their positions in their segments."""
-    ordered = side.select(members.values)
-    offsets = ordered.offsets[members.offsets]
-    segments = np.repeat(members.positions().astype(np.int32) + 1, ordered.lengths)
-    return (
-        Ragged(ordered.values, offsets),
-        Ragged(segments, offsets),
-        Ragged(ordered.positions().astype(np.int32), offsets),
-    )
-
-
 @kernel
 def _first_fit(src_lengths: Array, tgt_lengths: Array, room: Array, rows: Array) -> None:
     """Give each example an early row with room for it, in logarithmic time.

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from onthefly.buckets.draw import draw
-from onthefly.buckets.plan import Plan, digest
+from onthefly.buckets.recipe import Recipe, digest
 from onthefly.chain.chain import Chain, finished
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
@@ -18,6 +18,7 @@ from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random, key_of
 from onthefly.tokens.scheme import UNSEGMENTED, Pair
 from onthefly.tokens.symbols import Symbols
+from onthefly.tokens.vocabulary import Vocabulary
 
 CHUNK_LINES = 4096  # few enough that a chunk's arrays stay in the processor's cache
 
@@ -28,36 +29,42 @@ class Pipeline:
     A corpus is a sequence of *units*: its lines, or the groups that its chain's joiner makes of them.
     """
 
-    def __init__(self, plan: Plan, names: list[str], mode: Mode, location: Location | None = None) -> None:
-        self.plan, self.mode, self._location = plan, mode, location or Location()
-        self.symbols = Symbols(plan.reserved)
-        vocabs = None if mode == "count" else plan.vocabularies
+    def __init__(
+        self,
+        recipe: Recipe,
+        names: list[str],
+        mode: Mode,
+        vocabs: Pair[Vocabulary] | None = None,
+        location: Location | None = None,
+    ) -> None:
+        self.recipe, self.mode, self._location = recipe, mode, location or Location()
+        self.symbols = Symbols(recipe.reserved)
         context = Context(
-            mode, self.symbols, plan.assets, UNSEGMENTED, vocabs, plan.config.has_target, location=self._location
+            mode, self.symbols, recipe.assets, UNSEGMENTED, vocabs, recipe.config.has_target, location=self._location
         )
-        self.chains = {name: [Chain(name, steps, context) for steps in plan.steps[name]] for name in names}
+        self.chains = {name: [Chain(name, steps, context) for steps in recipe.steps[name]] for name in names}
         self.symbols.keep()
         self._groups: dict[str, Array | None] = {}
 
     def size(self, name: str) -> int:
         """The units in one epoch."""
         groups = self.groups(name)
-        return self.plan.corpora[name].size if groups is None else len(groups) - 1
+        return self.recipe.corpora[name].size if groups is None else len(groups) - 1
 
     def groups(self, name: str) -> Array | None:
         """The first row of each group, and the number of rows; or None if the corpus's lines are not joined."""
         if name not in self._groups:
-            joiner, steps = self.chains[name][0].joiner, self.plan.steps[name][0]
+            joiner, steps = self.chains[name][0].joiner, self.recipe.steps[name][0]
             self._groups[name] = None
             if joiner is not None:
-                config = self.plan.config
+                config = self.recipe.config
                 key = digest([steps[0].name, steps[0].values, config.is_reversed(name), config.has_target])
-                self._groups[name] = self.plan.corpora[name].table(key, lambda: self._group_starts(name, joiner))
+                self._groups[name] = self.recipe.corpora[name].table(key, lambda: self._group_starts(name, joiner))
         return self._groups[name]
 
     def draw(self, name: str, seed: int, start: int, stop: int) -> tuple[Array, Array]:
         """The unit and the epoch at each position. Only training is shuffled."""
-        config, size = self.plan.config, self.size(name)
+        config, size = self.recipe.config, self.size(name)
         epochs, units = np.divmod(np.arange(start, stop), size)
         if self.mode == "train" and config.data[name].shuffle:
             units = draw(seed, name, size, start, stop, config.shuffle_block)
@@ -67,9 +74,9 @@ class Pipeline:
         """The finished examples. The symbols of one chunk are valid until the next is asked for."""
         for first in range(0, len(units), CHUNK_LINES):
             part = slice(first, first + CHUNK_LINES)
-            yield finished(self.stages(name, stage, seed, units[part], epochs[part], tally))
+            yield finished(self.run(name, stage, seed, units[part], epochs[part], tally))
 
-    def stages(
+    def run(
         self, name: str, stage: int, seed: int, units: Array, epochs: Array, tally: Tally
     ) -> Iterator[tuple[str, Chunk]]:
         """The examples of these units as they were read, after each transform, and as they go on to be batched."""
@@ -79,66 +86,72 @@ class Pipeline:
         chain, groups = self.chains[name][stage], self.groups(name)
         if groups is None:
             chunk, skipped = self._read(name, seed, units, epochs, tally)
-            for reason, rows in skipped.items():
-                tally.add(rows.sum(), name, "dropped", reason)
-            chunk = chunk.keep(~np.logical_or.reduce([np.zeros(len(chunk), bool), *skipped.values()]))
+            chunk = chunk.keep(~skipped)
             yield "read", chunk
         else:
             sizes = groups[units + 1] - groups[units]
             members = Ragged.from_lengths(np.repeat(groups[units], sizes), sizes)
-            lines, _ = self._read(name, seed, members.values + members.positions(), np.repeat(epochs, sizes), tally)
+            lines, skipped = self._read(
+                name, seed, members.values + members.positions(), np.repeat(epochs, sizes), tally
+            )
             yield "read", lines
             joined = chain.join(lines, members.offsets, tally)
             text = Pair(*(_joined_text(side, members.offsets) for side in lines.text))
             chunk = replace(joined, text=text, source=np.searchsorted(members.offsets, joined.source, "right") - 1)
+            chunk = chunk.keep((members.sum(~skipped) > 0)[chunk.source])  # or they would count as empty too
             yield chain.transforms[0][0], chunk
         yield from self.transform(name, stage, chunk, tally)
 
     def transform(self, name: str, stage: int, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
-        """The part of `stages` that follows reading and joining."""
-        chunk = self._without_empty(name, chunk, tally, fatal=self.plan.config.skip_empty_level == "error")
-        for label, chunk in self.chains[name][stage].stages(chunk, tally):  # noqa: B020
+        """The part of `run` that follows reading and joining."""
+        chunk = self._without_empty(name, chunk, tally, fatal=self.recipe.config.skip_empty_level == "error")
+        for label, chunk in self.chains[name][stage].run(chunk, tally):  # noqa: B020
             yield label, chunk
-        config = self.plan.config
+        config = self.recipe.config
         chunk = self._without_empty(name, chunk, tally, fatal=False)
         yield "final", chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
 
     def from_text(self, name: str, seed: int, text: Pair[Ragged], line: Array, epoch: Array) -> Chunk:
         """Lines of UTF-8 as words, keyed as those lines of that corpus are. A side that is both is split once."""
         src = self.symbols.words(text.src)
-        if not self.plan.config.has_target:
+        if not self.recipe.config.has_target:
             tgt = Ragged.empty(len(src))
         else:
             tgt = src if text.tgt is text.src else self.symbols.words(text.tgt)
         random = Random.from_key(key_of(seed, name), epoch).child(line)
         return Chunk(src, tgt, line, epoch, random, np.arange(len(src)), text, {})
 
-    def _read(self, name: str, seed: int, rows: Array, epochs: Array, tally: Tally) -> tuple[Chunk, dict[str, Array]]:
+    def _read(self, name: str, seed: int, rows: Array, epochs: Array, tally: Tally) -> tuple[Chunk, Array]:
+        """The lines, and which of them cannot be used. Those are empty, and are counted here."""
         with tally.timing("reading"):
-            lines = self.plan.corpora[name].read(rows)
+            lines = self.recipe.corpora[name].read(rows)
         with tally.timing("splitting words"):
             text = Pair(lines.src, lines.src if lines.tgt is None else lines.tgt)
-            reverse = self.plan.config.is_reversed(name)
+            reverse = self.recipe.config.is_reversed(name)
             chunk = self.from_text(name, seed, text.swapped() if reverse else text, rows + 1, epochs)
         if lines.links is not None:
             links = lines.links
             chunk = chunk.with_links(links)
             chunk = replace(chunk, links=chunk.swapped().links) if reverse else chunk
-        return replace(chunk, fields=lines.fields), lines.skipped
+        skipped = np.zeros(len(chunk), bool)
+        for reason, chosen in lines.skipped.items():
+            tally.add(chosen.sum(), name, "dropped", reason)
+            skipped |= chosen
+        return replace(chunk, fields=lines.fields), skipped
 
     def _without_empty(self, name: str, chunk: Chunk, tally: Tally, fatal: bool) -> Chunk:
         filled = chunk.src.lengths > 0
-        if self.plan.config.has_target:
+        if self.recipe.config.has_target:
             filled &= chunk.tgt.lengths > 0
         if fatal and not filled.all():
-            where = self.plan.corpora[name].where(int(chunk.line[~filled][0]) - 1)
+            where = self.recipe.corpora[name].where(int(chunk.line[~filled][0]) - 1)
             raise DataError(f'corpus "{name}": {where} has an empty side. Remove it, or set skip_empty_level: warning.')
         tally.add(len(chunk) - filled.sum(), name, "dropped", "empty")
         return chunk.keep(filled)
 
     def _group_starts(self, name: str, joiner: Joiner) -> Iterator[Array]:
         """Groups depend on neither the seed nor the corpus's name, so the cache can keep them."""
-        size = self.plan.corpora[name].size
+        size = self.recipe.corpora[name].size
 
         def blocks() -> Iterator[Chunk]:
             for first in range(0, size, CHUNK_LINES):

@@ -3,7 +3,6 @@
 import numpy as np
 
 from onthefly.buckets.bucket import Bucket, Contents, Order
-from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.plan import Plan
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
@@ -21,7 +20,7 @@ class TsvBuilder:
 
     def __init__(self, plan: Plan, location: Location | None = None) -> None:
         self._config, self._names = plan.config, plan.config.names("train")
-        self._pipeline = Pipeline(plan, self._names, "train", location)
+        self._pipeline = plan.pipeline("train", location)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
 
     def __call__(self, order: Order) -> Bucket:

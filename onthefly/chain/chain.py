@@ -83,7 +83,7 @@ class Chain:
         self._count(label, self.joiner, lines, joined, tally, dropped=0)
         return joined
 
-    def stages(self, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
+    def run(self, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
         """The chunk after each transform but a joiner."""
         for label, transform in self.transforms[self.joiner is not None :]:
             if len(chunk):
@@ -123,9 +123,9 @@ class Chain:
         return TransformError(f"{place}: the transform {label} failed: {_describe(error)}")
 
 
-def finished(stages: Iterable[tuple[str, Chunk]]) -> Chunk:
+def finished(chunks: Iterable[tuple[str, Chunk]]) -> Chunk:
     """The last of the chunks. The others are let go as they come."""
-    return deque(stages, maxlen=1)[0][1]
+    return deque(chunks, maxlen=1)[0][1]
 
 
 def _dropped(before: Chunk, after: Chunk) -> int:

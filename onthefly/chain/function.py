@@ -1,8 +1,11 @@
 """A plain function as a transform."""
 
+import html
 import inspect
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar, get_args, get_type_hints
 
 import numpy as np
@@ -15,6 +18,7 @@ from onthefly.kernels.kernel import Array
 from onthefly.options import Options
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
+from onthefly.tokens.reserved import BOS, EOS, PAD
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
 
@@ -108,13 +112,32 @@ class _Function(Transform):
             bits.state = state
             self.context.location.line = example.line
             before = len(example.src), len(example.tgt), None if example.align is None else list(example.align)
+            had = self._delimiters.intersection(example.src + example.tgt)
             made = _as_examples(function(example, rng, **options))
             if before[2] is not None:
                 _check_alignments(made, *before)
+            for one in made:
+                _check_fields(one)
+                self._check_delimiters(one, had, example)
             results += made
             counts[row] = len(made)
         self.context.location.line = 0
         return self._chunk(chunk, counts, results)
+
+    @cached_property
+    def _delimiters(self) -> set[str]:
+        """The tokens that pad and delimit, in our spelling and the vocabularies', unless the function reserves them."""
+        theirs = [v.tokens[n] for v in self.context.vocabs or () for n in (v.pad, v.bos, v.eos) if n != v.unk]
+        return {PAD, BOS, EOS, *theirs} - set(self.tags)
+
+    def _check_delimiters(self, made: Example, had: set[str], given: Example) -> None:
+        """Such a token is text if it comes from the line. One that the function adds would become `<unk>`."""
+        for token in self._delimiters.intersection([*made.src, *made.tgt]) - had:
+            if token.lower() not in html.unescape(f"{given.src_text} {given.tgt_text}").lower():
+                raise ValueError(
+                    f'it added "{token}", which would be taken for text. Add it with the transform suffix or prefix, '
+                    f'or mark the function with @onthefly.transform(reserves=["{token}"])'
+                )
 
     def _examples(self, chunk: Chunk) -> Iterable[Example]:
         src, tgt = self.symbols.tokens(chunk.src), self.symbols.tokens(chunk.tgt)
@@ -123,7 +146,7 @@ class _Function(Transform):
         fields = {name: values.tolist() for name, values in chunk.fields.items()}
         for i, (line, epoch) in enumerate(zip(chunk.line.tolist(), chunk.epoch.tolist(), strict=True)):
             align = None if links is None else list(zip(links[i][::2], links[i][1::2], strict=True))
-            numbers = {name: values[i] for name, values in fields.items()}
+            numbers = {name: values[i] for name, values in fields.items() if not math.isnan(values[i])}
             yield Example(src[i], tgt[i], align, numbers, src_text[i], tgt_text[i], line, epoch, self.context.vocabs)
 
     def _chunk(self, before: Chunk, counts: Array, results: list[Example]) -> Chunk:
@@ -131,10 +154,10 @@ class _Function(Transform):
         src = self._side([example.src for example in results], before.src.select(parents))
         tgt = self._side([example.tgt for example in results], before.tgt.select(parents))
         chunk = before.children(counts, src, tgt)
-        fields = {  # an example that the function made anew has its parent's
-            name: np.array([example.fields.get(name, old) for example, old in zip(results, olds, strict=True)], float)
-            for name, olds in chunk.fields.items()
-        }
+        fields, unset = {}, np.full(len(chunk), np.nan)
+        for name in dict.fromkeys([*chunk.fields, *(name for example in results for name in example.fields)]):
+            olds = chunk.fields.get(name, unset)  # an example that the function made anew has its parent's
+            fields[name] = np.array([ex.fields.get(name, old) for ex, old in zip(results, olds, strict=True)], float)
         if before.links is None:
             return replace(chunk, fields=fields)
         links = Ragged.from_lists([[end for link in example.align or () for end in link] for example in results])
@@ -173,6 +196,14 @@ def _as_examples(result: Any) -> list[Example]:
     if not all(isinstance(side, list | tuple) for example in made for side in (example.src, example.tgt)):
         raise TypeError("example.src and example.tgt must be lists of strings")
     return list(made)
+
+
+def _check_fields(example: Example) -> None:
+    for name, value in example.fields.items():
+        try:
+            float(value)
+        except (TypeError, ValueError):
+            raise TypeError(f"example.fields[{name!r}] must be a number, not {value!r:.80}") from None
 
 
 def _check_alignments(made: list[Example], src_length: int, tgt_length: int, align: Any) -> None:

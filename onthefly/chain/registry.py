@@ -24,7 +24,10 @@ def built_in() -> dict[str, type[Transform]]:
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             for value in vars(importlib.import_module(module.name)).values():
                 if isinstance(value, type) and issubclass(value, Transform) and "name" in vars(value):
-                    found[value.name] = value
+                    other = found.setdefault(value.name, value)
+                    if other is not value:
+                        places = " and ".join(f"{kind.__module__}.{kind.__qualname__}" for kind in (other, value))
+                        raise ConfigError(f'two transforms are named "{value.name}": {places}. Rename one.')
     return dict(sorted(found.items()))
 
 

@@ -1,6 +1,6 @@
 """A transform as a config lists it: plain values, which pass between processes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,15 @@ class Step:
     def kind(self) -> type[Transform]:
         """Found once in each process, so that a running job does not depend on the user's file staying as it was."""
         return registry.find(self.name)
+
+    @property
+    def is_users(self) -> bool:
+        return self.name not in registry.built_in()
+
+    @property
+    def definition(self) -> Callable[..., Any]:
+        """The class, or the function that it was made from."""
+        return getattr(self.kind, "function", self.kind)
 
     @property
     def options(self) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, SupportsInt
 @dataclass
 class Tally:
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # by path, as in ("news", "dropped", "empty")
-    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by stage of the work
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by step of the work
 
     def add(self, amount: SupportsInt, *path: str) -> None:
         if amount:
@@ -22,14 +22,14 @@ class Tally:
 
     def merge(self, other: "Tally") -> None:
         self.counts.update(other.counts)
-        for stage, seconds in other.seconds.items():
-            self.seconds[stage] += seconds
+        for step, seconds in other.seconds.items():
+            self.seconds[step] += seconds
 
     @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
+    def timing(self, step: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self.seconds[stage] += time.perf_counter() - started
+        self.seconds[step] += time.perf_counter() - started
 
     def nested(self) -> dict[str, Any]:
         """The counts as dicts within dicts."""

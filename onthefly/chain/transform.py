@@ -75,6 +75,11 @@ class Transform:
         return ()
 
     @classmethod
+    def needs_fields(cls, options: Any) -> Iterable[str]:
+        """The numeric fields that it reads, so that a corpus without them is refused at the start."""
+        return ()
+
+    @classmethod
     def schemes(cls, options: Any, before: Pair[Scheme]) -> Pair[Scheme]:
         """What the sides hold afterwards."""
         return before

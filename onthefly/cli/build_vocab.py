@@ -13,11 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from onthefly.buckets.plan import Plan
     from onthefly.cli.vocab_job import build_vocab
     from onthefly.report.samples import write_samples
+    from onthefly.vocab.planning import open_plan
 
     config = config_from(args)
     build_vocab(config)
     if config.dump_samples:
-        write_samples(Plan.open(config), mode="count")
+        write_samples(open_plan(config), mode="count")

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from onthefly.cli.arguments import add_config, config_from, flag
@@ -36,18 +37,18 @@ def run(args: argparse.Namespace) -> None:
 
 def _build(args: argparse.Namespace) -> None:
     from onthefly.buckets.pipeline import Pipeline
-    from onthefly.buckets.plan import Plan
+    from onthefly.buckets.recipe import open_recipe
     from onthefly.chain.transform import Joiner
 
     config = config_from(args)
-    plan = Plan.without_vocabulary(config)
+    recipe = open_recipe(config)
+    # Grouping lines takes another pass. The other transforms are left out, as their models may not exist yet.
+    joiners = {name: [[s for s in stages[0] if issubclass(s.kind, Joiner)]] for name, stages in recipe.steps.items()}
+    recipe = replace(recipe, steps=joiners)
     for name in config.data:
-        # Grouping lines takes another pass. The other transforms are left out, as their models may not exist yet.
-        plan.steps[name] = [[step for step in plan.steps[name][0] if issubclass(step.kind, Joiner)]]
-    for name in config.data:
-        if plan.steps[name][0]:
-            Pipeline(plan, [name], "valid" if name in config.names("valid") else "train").size(name)
-        print(f"{name}: {counted(plan.corpora[name].size, 'line')}", flush=True)
+        if joiners[name][0]:
+            Pipeline(recipe, [name], "valid" if name in config.names("valid") else "train").size(name)
+        print(f"{name}: {counted(recipe.corpora[name].size, 'line')}", flush=True)
 
 
 def _list(folder: Path, sizes: dict[Path, int]) -> None:

@@ -8,12 +8,13 @@ import signal
 import time
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 
 import numpy as np
 
-from onthefly.buckets.pipeline import Pipeline
-from onthefly.buckets.plan import Plan
+from onthefly.buckets.plan import NO_VOCABULARIES, Plan, make_plan
+from onthefly.buckets.recipe import open_recipe
 from onthefly.buckets.tsv import TsvBuilder
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, DataError
@@ -43,7 +44,7 @@ def write_stream(config: Config, descriptor: int, state_path: str | None = None)
         state = State.fresh(phases, resolve_seed(config.seed, 1), 1)
     writer = _Writer(phases, state, descriptor, state_path)
     writer.save()  # a path that cannot be written shows now, and not after hours
-    with writer.stopping_on_signals(), closing(Dealer(phases, state, [0], TsvBuilder)) as dealer:
+    with writer.stopping_on_signals(), closing(Dealer(phases, state, [0], partial(TsvBuilder, phases.plan))) as dealer:
         try:
             while (portion := dealer.take(0)) is not None:
                 writer.write(portion)
@@ -61,11 +62,10 @@ def _open_plan(config: Config) -> Plan:
         )
     # There are no batches, so a change to their keys must not disturb a resume.
     config = config.model_copy(update={key: Config.model_fields[key].default for key in BATCH_KEYS})
-    plan, names = Plan.without_vocabulary(config), config.names("train")
-    if has_vocabulary(plan) or any(step.kind.needs_vocabulary for name in names for step in plan.steps[name][0]):
-        plan = replace(plan, vocabularies=load_vocabularies(plan))
-    pipeline = Pipeline(plan, names, "train")
-    return replace(plan, sizes={name: pipeline.size(name) for name in names})
+    recipe = open_recipe(config)
+    needed = any(step.kind.needs_vocabulary for name in config.names("train") for step in recipe.steps[name][0])
+    vocabs = load_vocabularies(recipe) if needed or has_vocabulary(recipe) else NO_VOCABULARIES
+    return make_plan(recipe, vocabs, ["train"], keep=[] if config.num_workers else ["train"])
 
 
 def _read_state(path: str, phases: Phases) -> State:

@@ -7,20 +7,23 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from onthefly.buckets.bucket import Order
-from onthefly.buckets.plan import Plan
+from onthefly.buckets.recipe import Recipe, open_recipe
 from onthefly.chain.assets import Assets
 from onthefly.config.schema import Config
+from onthefly.config.vocabulary_files import vocabulary_files
 from onthefly.errors import ConfigError
 from onthefly.files import expand, replacing
 from onthefly.runtime.pool import Pool
 from onthefly.runtime.process import EarlyStart
+from onthefly.stream.shares import mean_shares
 from onthefly.tokens.vocabulary_file import write_vocabulary
-from onthefly.vocab.counting import Counts, TokenCounter, count_tokens, lines_to_count
+from onthefly.vocab.counting import Counts, Parallel, TokenCounter, count_tokens, lines_to_count
 from onthefly.vocab.learning import learn_model, model_to_learn
-from onthefly.vocab.loading import dictated, vocabulary_files
+from onthefly.vocab.loading import dictated
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
@@ -34,23 +37,23 @@ def build_vocab(config: Config) -> None:
     with closing(EarlyStart()) as early:
         if (config.num_threads or 1) > 1:
             early.start(config.producer_timeout)
-        _build(Plan.without_vocabulary(config), early)
+        _build(open_recipe(config), early)
 
 
-def _build(plan: Plan, early: EarlyStart) -> None:
-    config = plan.config
-    if dictated(plan):
+def _build(recipe: Recipe, early: EarlyStart) -> None:
+    config = recipe.config
+    if dictated(recipe):
         log.info("The tokenizer brings its own vocabulary, so there is nothing to build.")
         return
     src_path, tgt_path = vocabulary_files(config)
     if src_path is None or tgt_path is None:
         raise ConfigError("src_vocab is not set. It names the file that build_vocab writes.")
-    kind, model_paths = model_to_learn(plan) if config.learn_subwords else (None, [])
+    kind, model_paths = model_to_learn(recipe) if config.learn_subwords else (None, [])
     existing = [path for path in dict.fromkeys([*model_paths, src_path, tgt_path]) if expand(path).exists()]
     if existing and not config.overwrite:
         raise ConfigError(f"build_vocab would replace {' and '.join(existing)}. Pass -overwrite to allow that.")
-    models = dict.fromkeys(model_paths, learn_model(plan, kind)) if kind else {}
-    tokens = _count(Plan(config, plan.corpora, Assets(models)), early).tokens
+    models = dict.fromkeys(model_paths, learn_model(recipe, kind, config, mean_shares)) if kind else {}
+    tokens = _count(replace(recipe, assets=Assets(models)), early).tokens
     for path, content in models.items():
         with replacing(path) as file:
             file.write(content)
@@ -63,18 +66,21 @@ def _build(plan: Plan, early: EarlyStart) -> None:
         log.info("Wrote %s tokens to %s.", f"{len(counts):,}", path)
 
 
-def _count(plan: Plan, early: EarlyStart) -> Counts:
-    counter = TokenCounter(plan)
-    lines = sum(lines_to_count(counter.pipeline).values())
+def _count(recipe: Recipe, early: EarlyStart) -> Counts:
+    config, counter = recipe.config, TokenCounter(recipe)
+    lines = sum(lines_to_count(counter.pipeline, config.n_sample).values())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    processes = plan.config.num_threads or min(cores, MOST_PROCESSES, lines // LINES_PER_PROCESS)
-    if processes <= 1:
-        counts = count_tokens(counter)
-    elif plan.code:  # the user's own code may hang or crash, and only producers are supervised
-        counts = count_tokens(counter, partial(_count_in, Pool(plan, TokenCounter, processes, early)))
-    else:
-        pool = Pool(plan, TokenCounter, processes - 1, early)
-        counts = count_tokens(counter, partial(_count_together, counter, pool))
+    processes = config.num_threads or min(cores, MOST_PROCESSES, lines // LINES_PER_PROCESS)
+
+    def pool(size: int) -> Pool[Counts]:
+        return Pool(recipe, partial(TokenCounter, recipe), size, config.producer_timeout, early)
+
+    parallel: Parallel | None = None
+    if processes > 1 and any(step.is_users for step in recipe.all_steps()):
+        parallel = partial(_count_in, pool(processes))  # it may hang or crash, and only producers are supervised
+    elif processes > 1:
+        parallel = partial(_count_together, counter, pool(processes - 1))
+    counts = count_tokens(counter, config.n_sample, parallel)
     for name, corpus in counts.tally.nested().items():
         dropped = corpus.get("dropped", {})
         reasons = "".join(f"; {amount:,} dropped ({reason})" for reason, amount in dropped.items())

@@ -48,7 +48,8 @@ def check_chains(config: Config, problems: Problems) -> None:
         try:
             stages = [steps_of(config, name, stage, problems) for stage in range(config.stages)]
             check_chain(stages, entry.aligned)
-            _check_fields([step for steps in stages for step in steps], entry)
+            for steps in stages:
+                _check_fields(steps, entry)
         except ConfigError as error:
             problems.add(listed(config, name)[0][2][:-1], f'corpus "{name}": {error}')
 
@@ -56,10 +57,36 @@ def check_chains(config: Config, problems: Problems) -> None:
 def _check_fields(steps: list[Step], entry: CorpusConfig) -> None:
     """A validation set inherits the top-level transforms, and would otherwise fail only when it is first read."""
     for step in steps:
-        if step.name == "filter_field" and (field := step.values.get("field")) and field not in entry.fields:
-            raise ConfigError(
-                f'filter_field needs the field "{field}". Add it to the fields of the corpus, or give the corpus '
-                "transforms of its own."
+        for field in step.kind.needs_fields(step.options):
+            if field not in entry.fields:
+                raise ConfigError(
+                    f'{step.name} needs the field "{field}". Add it to the fields of the corpus, or give the corpus '
+                    "transforms of its own."
+                )
+        if step.is_users:  # it may set any field
+            return
+
+
+def check_transform_names(config: Config, problems: Problems) -> None:
+    """Refuse a name that two transforms have, and warn of a user's option that a key of the config hides."""
+    installed = registry.installed()
+    hidden: dict[tuple[str, str], None] = {}
+    for corpus, entry in config.data.items():
+        keys = (config.model_fields_set & Config.model_fields.keys()) - (entry.model_extra or {}).keys()
+        keys |= entry.model_fields_set & CorpusConfig.model_fields.keys()
+        for name, inline, path in listed(config, corpus):
+            if name not in registry.built_in():
+                hidden |= {(name, key): None for key in sorted(keys & options_of([name]) - inline.keys())}
+            elif other := installed.get(name):
+                problems.add(
+                    path, f'"{name}" is built in, but a package offers {other} by that name. Rename its entry point.'
+                )
+    for name, key in hidden:
+        if key != "src_subword_type":  # the one key that is an option as well
+            log.warning(
+                "%s is a key of the config, so it does not reach the transform %s. "
+                'To set that option, write {"%s": {%s: VALUE}} among the transforms.',
+                *(key, name, name, key),
             )
 
 

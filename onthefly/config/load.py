@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from onthefly.config.checks import check_chains, check_mix, options_of, unknown_keys
+from onthefly.config.checks import check_chains, check_mix, check_transform_names, options_of, unknown_keys
 from onthefly.config.foreign import opennmt
 from onthefly.config.problems import KeyPath, Problems
 from onthefly.config.schema import Config
@@ -42,6 +42,7 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
     if config is not None:
         check_mix(config, problems)
         check_chains(config, problems)
+        check_transform_names(config, problems)
         config = _without_unknown_keys(config, unknown_keys(config, in_use), problems, allow_unknown)
     problems.raise_any()
     assert config is not None

@@ -55,11 +55,6 @@ class Config(
         return entry.reverse != (self.reverse and entry.parallel)
 
     @property
-    def has_target(self) -> bool:
-        """Whether examples have two sides, rather than the one of a language model."""
-        return self.model_task != "lm"
-
-    @property
     def has_one_vocabulary(self) -> bool:
         return self.share_vocab or not self.has_target
 

@@ -152,6 +152,11 @@ class BatchOptions(Options):
             raise ValueError("dynamic_dict needs one source in each row. Remove it, or remove pack and model_task: lm")
         return self
 
+    @property
+    def has_target(self) -> bool:
+        """Whether examples have two sides, rather than the one of a language model."""
+        return self.model_task != "lm"
+
     def accumulation(self, update: int) -> int:
         """Batches per rank in the update that follows `update` completed ones."""
         return self.accum_count[bisect_right(self.accum_steps, update) - 1]

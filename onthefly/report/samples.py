@@ -18,7 +18,7 @@ def write_samples(plan: Plan, mode: Mode = "train") -> None:
     """Write the first `n_sample` examples of each training corpus, from its first epoch, or all of them."""
     config = plan.config
     folder = expand(config.save_data or "run").parent / "sample"
-    pipeline = Pipeline(plan, config.names("train"), mode)
+    pipeline = Pipeline(plan, config.names("train"), mode, None if mode == "count" else plan.vocabs)
     for name in pipeline.chains:
         size, written = pipeline.size(name), 0
         wanted = config.n_sample if config.n_sample > 0 else None

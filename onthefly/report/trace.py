@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onthefly.buckets.builder import Builder
-from onthefly.buckets.examples import Examples
-from onthefly.buckets.pipeline import CHUNK_LINES
+from onthefly.buckets.pipeline import CHUNK_LINES, Pipeline
 from onthefly.buckets.plan import Plan
 from onthefly.chain.chain import finished
 from onthefly.chain.chunk import Chunk
@@ -80,8 +79,7 @@ class Tracer:
         config = plan.config
         if not 0 <= stage < config.stages:
             raise ConfigError(f"there is no stage {stage}. The stages of this config are 0 to {config.stages - 1}.")
-        data = {name: entry.model_copy(update={"split": split}) for name, entry in config.data.items()}
-        self.builder = Builder(replace(plan, config=config.model_copy(update={"data": data})), split=split)
+        self.builder = Builder(plan, Pipeline(plan, sorted(config.data), split, plan.vocabs))
         self.plan, self.pipeline, self.stage = plan, self.builder.pipeline, stage
         self.seed = config.seed if split == "train" else 0
         self.sides = sides_of(config.has_target)
@@ -114,7 +112,7 @@ class Tracer:
         """One line at a time, so that the tally tells why this one was dropped."""
         for single in selection.parts(1):
             name, tally, steps = single.corpus, Tally(), []
-            for label, chunk in self.stages(single, tally):
+            for label, chunk in self.run(single, tally):
                 steps.append(Snapshot(label, self._examples(chunk)))
             final = self._encoded(name, self.builder.fitting(name, chunk, tally))
             groups = None if single.text else self.pipeline.groups(name)
@@ -126,13 +124,13 @@ class Tracer:
     def results(self, selection: Selection, tally: Tally) -> Iterator[Example]:
         """Only what comes out at the end, which is quick for many lines."""
         for part in selection.parts(CHUNK_LINES):
-            chunk = finished(self.stages(part, tally))
+            chunk = finished(self.run(part, tally))
             yield from self._examples(self.builder.fitting(part.corpus, chunk, tally))
 
-    def stages(self, selection: Selection, tally: Tally) -> Iterator[tuple[str, Chunk]]:
+    def run(self, selection: Selection, tally: Tally) -> Iterator[tuple[str, Chunk]]:
         name, rows, epochs, text = selection.corpus, selection.units, selection.epochs, selection.text
         if text is None:
-            yield from self.pipeline.stages(name, self.stage, self.seed, rows, epochs, tally)
+            yield from self.pipeline.run(name, self.stage, self.seed, rows, epochs, tally)
             return
         self.pipeline.symbols.trim()
         text = text.swapped() if self.plan.config.is_reversed(name) else text
@@ -143,26 +141,19 @@ class Tracer:
         yield "read", chunk
         yield from self.pipeline.transform(name, self.stage, chunk, tally)
 
-    @staticmethod
-    def bare_ids(examples: Examples) -> Pair[Ragged]:
-        """One id for each token of the chunk. The `src` of a language model's chunk is the `tgt` of its batch."""
-        framed = examples.sides["tgt"]
-        tgt = framed.slices(framed.offsets[:-1] + 1, framed.lengths - 2)
-        return Pair(examples.sides.get("src", tgt), tgt)
-
     def _examples(self, chunk: Chunk) -> list[Example]:
         sides = [self.pipeline.symbols.tokens(chunk.side(side)) for side in self.sides]
         return [dict(zip(self.sides, tokens, strict=True)) for tokens in zip(*sides, strict=True)]
 
     def _encoded(self, name: str, chunk: Chunk) -> list[Encoded]:
         examples = self.builder.encode(name, chunk, Tally())
-        bare, vocabs = self.bare_ids(examples), self.plan.vocabs
+        bare, vocabs = examples.bare_ids(), self.plan.vocabs
         links = None if chunk.links is None else chunk.alignment()
         return [
             Encoded(
                 tokens,
                 {side: np.flatnonzero(bare.of(side)[row] == vocabs.of(side).unk).tolist() for side in tokens},
-                {side: examples.sides[side][row].tolist() for side in SIDES if side in examples.sides},
+                {side: examples.ragged[side][row].tolist() for side in SIDES if side in examples.ragged},
                 None if links is None else links[row].reshape(-1, 2).tolist(),
             )
             for row, tokens in enumerate(self._examples(chunk))

@@ -1,4 +1,4 @@
-"""The dealer: a thread that walks the stream and puts each rank's batches in that rank's queue."""
+"""The dealer: a thread that goes through the stream and puts each rank's batches in that rank's queue."""
 
 import threading
 from collections import deque
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onthefly.buckets.bucket import Bucket
 from onthefly.chain.location import Location
+from onthefly.config.stream import RuntimeOptions
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.pool import Cancelled, MakeWorker, Pool
 from onthefly.runtime.process import EarlyStart
@@ -27,7 +28,8 @@ class Dealer:
         early: EarlyStart | None = None,
     ) -> None:
         self._phases, self._state, self._make_builder = phases, state, make_builder
-        self._pool = Pool(phases.plan, make_builder, phases.plan.config.num_workers, early)
+        self._options: RuntimeOptions = phases.plan.config
+        self._pool = Pool(phases.plan, make_builder, self._options.num_workers, self._options.producer_timeout, early)
         self._queues: dict[int, deque[Portion]] = {rank: deque() for rank in ranks}
         self._changed = threading.Condition()
         self._ended = False
@@ -67,9 +69,9 @@ class Dealer:
             self._changed.notify_all()
 
     def _portions(self) -> Iterator[Portion]:
-        if self._phases.plan.config.num_workers:
+        if self._options.num_workers:
             return number_batches(self._phases, self._state, self._pool.map)
-        builder = self._make_builder(self._phases.plan, Location())
+        builder = self._make_builder(Location())
         return number_batches(self._phases, self._state, lambda orders: map(builder, orders))
 
     def _deal(self, portions: Iterable[Portion]) -> None:
@@ -86,5 +88,5 @@ class Dealer:
 
     def _has_room(self) -> bool:
         """Ranks take batches in step, so the one that is behind empties its queue without waiting for the others."""
-        limit = self._phases.plan.config.queue_size * self._state.updates.world_size
+        limit = self._options.queue_size * self._state.updates.world_size
         return all(sum(max(1, s.stop - s.place.index) for s in queue) < limit for queue in self._queues.values())

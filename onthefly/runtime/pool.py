@@ -13,13 +13,14 @@ from typing import Any, Generic, Self, TypeVar
 from onthefly.buckets.bucket import Order
 from onthefly.buckets.draw import draw
 from onthefly.buckets.plan import Plan
+from onthefly.buckets.recipe import Recipe
 from onthefly.chain import location
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.process import EarlyStart, Process
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-MakeWorker = Callable[[Plan, location.Location], Callable[[Order], Result]]
+MakeWorker = Callable[[location.Location], Callable[[Order], Result]]
 ATTEMPTS = 3
 TICK_MILLISECONDS = 100
 START_SECONDS = 600  # allowed for starting and compiling, on top of `producer_timeout`
@@ -49,9 +50,16 @@ class _Producer:
 class Pool(Generic[Result]):
     """Use it from one thread, which must outlive it: on Linux the producers die with that thread."""
 
-    def __init__(self, plan: Plan, make_worker: MakeWorker[Result], size: int, early: EarlyStart | None = None) -> None:
-        self._plan, self._size, self._timeout, self._early = plan, size, plan.config.producer_timeout, early
-        self._greeting = (plan, make_worker, plan.code)
+    def __init__(
+        self,
+        recipe: Recipe,
+        make_worker: MakeWorker[Result],
+        size: int,
+        timeout: float,
+        early: EarlyStart | None = None,
+    ) -> None:
+        self._recipe, self._size, self._timeout, self._early = recipe, size, timeout, early
+        self._greeting = (recipe, make_worker)
         self._producers: list[_Producer] = []
         self._warm = False  # until then one producer works alone, so that kernels are compiled once
         self.cancelled = threading.Event()
@@ -139,7 +147,7 @@ class Pool(Generic[Result]):
         self._producers.remove(producer)
         job.failures += 1
         if job.failures >= ATTEMPTS:
-            where = _whereabouts(self._plan, job.order, producer.process.location)
+            where = _whereabouts(self._recipe, job.order, producer.process.location)
             raise OnTheFlyError(
                 f"{ATTEMPTS} producers in a row failed on the same bucket; the last {fate}, on "
                 f"{where}. Check the memory and that transform."
@@ -148,19 +156,19 @@ class Pool(Generic[Result]):
         self._assign(self._spawn(), job)
 
 
-def _whereabouts(plan: Plan, order: Order, left: location.Location) -> str:
+def _whereabouts(recipe: Recipe, order: Order, left: location.Location) -> str:
     name, transform = left.place
     inside = f", in the transform {transform}" if transform else ""
     if left.line:
         return f'corpus "{name}", line {left.line:,}{inside}'
     names = [name] if name in order.spans else list(order.spans)[:5]
-    return "; ".join(_lines(plan, order, name) for name in names) + inside
+    return "; ".join(_lines(recipe, order, name) for name in names) + inside
 
 
-def _lines(plan: Plan, order: Order, name: str) -> str:
-    (start, stop), size = order.spans[name], plan.corpora[name].size
-    if plan.sizes.get(name) != size or not plan.config.data[name].shuffle:
+def _lines(recipe: Recipe, order: Order, name: str) -> str:
+    (start, stop), size = order.spans[name], recipe.corpora[name].size
+    if not isinstance(recipe, Plan) or recipe.sizes[name] != size or not recipe.config.data[name].shuffle:
         return f'corpus "{name}", {stop - start:,} lines from position {start:,}'
-    first = draw(order.seed, name, size, start, min(stop, start + 8), plan.config.shuffle_block) + 1
+    first = draw(order.seed, name, size, start, min(stop, start + 8), recipe.config.shuffle_block) + 1
     more = f" and {stop - start - len(first):,} more" if stop - start > len(first) else ""
     return f'corpus "{name}", lines {", ".join(map(str, first))}{more} (epoch {start // size})'

@@ -1,4 +1,4 @@
-"""A producer process. It is given a plan, and then answers each order with a bucket or an error."""
+"""A producer process. It is given a recipe, and then answers each order with a bucket or an error."""
 
 import gc
 import mmap
@@ -12,8 +12,8 @@ from typing import Any
 
 from numba.core import event
 
-from onthefly.buckets.plan import source_digest
-from onthefly.chain import location
+from onthefly.buckets.recipe import Recipe
+from onthefly.chain import location, registry
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.channel import Channel
 from onthefly.runtime.lifeline import STOP_SIGNALS, die_with_parent
@@ -46,14 +46,15 @@ def main(parent: int, connection: int, memory: int) -> None:
 
 
 def _serve(channel: Channel, shared: location.Location) -> None:
+    registry.built_in()  # imports the transforms while the parent still makes its plan
     channel.send("started")
-    plan, make_worker, code = channel.receive()
+    recipe, make_worker = channel.receive()
     worker = None
     while True:
         order = channel.receive()
         try:
             if worker is None:
-                worker = _start(plan, make_worker, code, shared)
+                worker = _start(recipe, make_worker, shared)
             answer = worker(order)
         except OnTheFlyError as error:
             answer = error
@@ -64,11 +65,11 @@ def _serve(channel: Channel, shared: location.Location) -> None:
         del answer  # or two buckets would be in memory while the next is built
 
 
-def _start(plan: Any, make_worker: Any, code: dict[str, str], shared: location.Location) -> Any:
-    os.chdir(plan.folder)
-    if changed := [name for name, digest in code.items() if source_digest(name) != digest]:
+def _start(recipe: Recipe, make_worker: Any, shared: location.Location) -> Any:
+    os.chdir(recipe.folder)
+    if changed := recipe.edited_transforms():
         raise OnTheFlyError(f"the transform {changed[0]} was edited while the job ran. Start the job again.")
-    worker = make_worker(plan, shared)
+    worker = make_worker(shared)
     event.register("numba:compiler_lock", _Excuse(shared))
     gc.freeze()  # the collector was off for the imports, whose objects never go
     gc.enable()

@@ -2,21 +2,23 @@
 
 import logging
 from collections import Counter
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from onthefly.buckets.bucket import Bucket
 from onthefly.chain.tally import Tally
 from onthefly.errors import DataError
-from onthefly.stream.phases import Phase, Phases
+from onthefly.stream.phases import Phase
 
 log = logging.getLogger(__name__)
 LEAST_EVIDENCE, MOST_EVIDENCE = 32, 500_000  # lines
 
 
 class StreamCheck:
-    def __init__(self, phases: Phases) -> None:
-        self._phases = phases
+    def __init__(self, sizes: Mapping[str, int], shuffled: Collection[str], warn_of_empty: bool) -> None:
+        """`sizes` has the corpora in the order of their numbers."""
+        self._sizes, self._shuffled, self._warn_of_empty = sizes, shuffled, warn_of_empty
         self._said: set[tuple[str, str]] = set()
         self._begin(0)
 
@@ -26,18 +28,18 @@ class StreamCheck:
         self._needed: dict[str, int] = {}  # the lines after which every line of a corpus has had its chance
 
     def see(self, phase: Phase, number: int, bucket: Bucket) -> None:
-        phases, contents = self._phases, bucket.contents
+        contents = bucket.contents
         if phase.stage != self._stage:
             self._begin(phase.stage)
         self._tally.merge(contents.tally)
-        self._kept.update(dict(zip(phases.names, np.bincount(contents.corpus.values).tolist(), strict=False)))
+        self._kept.update(dict(zip(self._sizes, np.bincount(contents.corpus.values).tolist(), strict=False)))
         counts = self._tally.nested()
         for name, share in phase.shares.items():
-            size = phases.sizes[name]
+            size = self._sizes[name]
             if name not in self._needed:
                 needed = max(size + -phase.positions(number)[name] % size, LEAST_EVIDENCE)
                 # Only shuffled lines are a fair sample: a file sorted by score may have a long run of bad ones.
-                self._needed[name] = min(needed, MOST_EVIDENCE) if phases.plan.config.data[name].shuffle else needed
+                self._needed[name] = min(needed, MOST_EVIDENCE) if name in self._shuffled else needed
             if phase.bucket_size * share > size + 1:
                 times = f"{float(phase.bucket_size * share / size):,.1f}"
                 self._say(name, "repeats", f"each line is drawn {times} times for one bucket, so batches hold copies")
@@ -59,9 +61,9 @@ class StreamCheck:
                 "Check those transforms and limits, or remove the corpus."
             )
         lost = sum(dropped.values())
-        if lines >= min(self._phases.sizes[name], 1000) and lost > max(self._kept[name], lines / 2):
+        if lines >= min(self._sizes[name], 1000) and lost > max(self._kept[name], lines / 2):
             self._say(name, "most", f"{lost:,} of the first {lines:,} lines were dropped ({_reasons(dropped)})")
-        if "empty" in dropped and self._phases.plan.config.skip_empty_level == "warning":
+        if "empty" in dropped and self._warn_of_empty:
             self._say(name, "empty", "examples with an empty side are dropped and counted")
 
     def _say(self, name: str, topic: str, message: str) -> None:

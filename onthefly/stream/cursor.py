@@ -1,16 +1,14 @@
-"""One rank's way through the stream: its batches, and the state and counts that all ranks share."""
+"""One rank's place in the stream: its batches, and the state and counts that all ranks share."""
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from onthefly.kernels.kernel import Array
 from onthefly.stream.numbering import Portion
-from onthefly.stream.phases import Phases
 from onthefly.stream.state import State
 
 
@@ -25,8 +23,8 @@ def share(portion: Portion, rank: int, world_size: int) -> Portion:
 class Cursor:
     """Takes the stream a round at a time: one batch for each rank. So every rank's state names the same place."""
 
-    def __init__(self, phases: Phases, state: State, rank: int, supply: Callable[[], Portion | None]) -> None:
-        self._phases, self._start, self._rank, self._supply = phases, state, rank, supply
+    def __init__(self, names: Sequence[str], state: State, rank: int, supply: Callable[[], Portion | None]) -> None:
+        self._names, self._start, self._rank, self._supply = names, state, rank, supply
         self._world_size = state.updates.world_size
         self._tally, self._waited = state.tally.copy(), state.waited
         self.index = self._counted = state.place.index
@@ -82,34 +80,8 @@ class Cursor:
         examples = slice(contents.corpus.offsets[first], contents.corpus.offsets[last])
         corpus = contents.corpus.values[examples]
         for key, weights in (("examples", None), ("tokens", contents.tokens[examples])):
-            for name, amount in zip(self._phases.names, np.bincount(corpus, weights).tolist(), strict=False):
+            for name, amount in zip(self._names, np.bincount(corpus, weights).tolist(), strict=False):
                 self._tally.add(amount, name, key)
         cells = contents.cells[first:last].sum()
         self._tally.add(cells, "", "cells")
         self._tally.add(cells - contents.tokens[examples].sum(), "", "padding")
-
-
-def statistics(state: State, phases: Phases) -> dict[str, Any]:
-    """What all ranks together have consumed."""
-    counts, place = state.tally.nested(), state.place
-    # The batches of a bucket are shuffled, so its corpora advance together.
-    left = {name: (place.untaken or 0) * float(share) for name, share in place.phase.shares.items()}
-    positions = {name: max(0, position - left.get(name, 0)) for name, position in place.positions().items()}
-    totals = counts.get("", {})
-    corpora = {
-        name: {"epoch": positions[name] / phases.sizes[name], "lines": 0, "examples": 0, "tokens": 0, "unknown": 0}
-        | {"dropped": {}, "transforms": {}}
-        | counts.get(name, {})
-        for name in phases.names
-    }
-    tokens = sum(corpus["tokens"] for corpus in corpora.values())
-    return {
-        "batches": state.place.index,
-        "updates": state.updates.update_at(state.place.index),
-        "examples": sum(corpus["examples"] for corpus in corpora.values()),
-        "tokens": tokens,
-        "padding": totals.get("padding", 0) / totals.get("cells", 1),
-        "set_aside": totals.get("set_aside", 0),
-        "waited_seconds": round(state.waited, 3),
-        "corpora": corpora,
-    }

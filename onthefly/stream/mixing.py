@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import partial
 
 from onthefly.config.problems import suggest
-from onthefly.config.schema import Config
+from onthefly.config.stream import MixOptions
 from onthefly.errors import ConfigError
 from onthefly.user_code import import_object
 
@@ -47,16 +47,16 @@ def sequential(sources: Sequence[Source]) -> Mix:
     return Mix({source.name: 1}, source.lines - source.position % source.lines)
 
 
-def mixing_of(config: Config) -> Mixing:
+def mixing_of(options: MixOptions) -> Mixing:
     known: dict[str, Mixing] = {
         "weighted": weighted,
-        "temperature": partial(temperature, value=config.mixing_temperature),
+        "temperature": partial(temperature, value=options.mixing_temperature),
         "sequential": sequential,
     }
-    if config.mixing not in known and ":" not in config.mixing:
+    if options.mixing not in known and ":" not in options.mixing:
         choices = f"Use {', '.join(known)} or file.py:function."
-        raise ConfigError(f'mixing: there is no "{config.mixing}".{suggest(config.mixing, known)} {choices}')
-    return known.get(config.mixing) or import_object(config.mixing)
+        raise ConfigError(f'mixing: there is no "{options.mixing}".{suggest(options.mixing, known)} {choices}')
+    return known.get(options.mixing) or import_object(options.mixing)
 
 
 def ask(mixing: Mixing, sources: Sequence[Source]) -> tuple[dict[str, Fraction], int | None]:

@@ -1,4 +1,4 @@
-"""Walking the stream: numbering the batches of successive buckets, and ending stages at their updates."""
+"""Numbering the batches of successive buckets, and ending stages at their updates."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -42,8 +42,10 @@ class Portion:
 
 def number_batches(phases: Phases, state: State, build: Build) -> Iterator[Portion]:
     """The stream from a state on. If a training stream ends, fillers complete its last round."""
-    last = None
-    check = StreamCheck(phases)
+    last, config = None, phases.plan.config
+    sizes = {name: phases.sizes[name] for name in phases.names}
+    shuffled = {name for name in sizes if config.data[name].shuffle}
+    check = StreamCheck(sizes, shuffled, warn_of_empty=config.skip_empty_level == "warning")
     for portion in _portions(phases, state, build):
         check.see(portion.place.phase, portion.place.bucket, portion.bucket)
         yield portion

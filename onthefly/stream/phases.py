@@ -4,18 +4,17 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from onthefly.buckets.bucket import Order
-from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.plan import Plan
-from onthefly.chain.tally import Tally
 from onthefly.config.schema import Split
 from onthefly.config.stream import UntilEpochs
-from onthefly.stream import mixing
+from onthefly.stream.settings import Settings
+from onthefly.stream.shares import Shares
 
 LEAST_BUCKET = 8192  # below this, sorting would pad too much, so lines may repeat instead
-TOKEN_SAMPLE = 2000
 Positions = Mapping[str, int]
 
 
@@ -47,17 +46,18 @@ class Phase:
 
 
 class Phases:
-    """Makes the phases of one split. Validation is one epoch of each corpus in turn, so no batch mixes them."""
+    """Makes the phases of one split."""
 
     def __init__(self, plan: Plan, split: Split) -> None:
         config = plan.config
         self.plan, self.split, self.names = plan, split, config.names(split)
-        self._mixing = mixing.mixing_of(config) if split == "train" else mixing.sequential
         self.schedule = config.schedule if split == "train" else []
         self._epochs = config.epochs if split == "train" else 1
         self.sizes = plan.sizes
-        self._tokens_per_line: dict[int, dict[str, Fraction]] = {}
-        self._settings: dict[int, dict[str, str]] = {}
+        self.settings = Settings(plan, split)
+        self._shares = Shares.in_validation(plan.sizes)
+        if split == "train":
+            self._shares = Shares.in_training(config, plan.sizes, partial(plan.pipeline, split))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process must import a user's mixing from its file."""
@@ -74,7 +74,8 @@ class Phases:
             active = [
                 name
                 for name in self.names
-                if self._weight(name, stage) and not (self._epochs and starts[name] >= self._epochs * self.sizes[name])
+                if self._shares.weight(name, stage)
+                and not (self._epochs and starts[name] >= self._epochs * self.sizes[name])
             ]
             until = self.schedule[stage] if stage < len(self.schedule) else None
             if active and not (isinstance(until, UntilEpochs) and starts[until.corpus] >= ends[until.corpus]):
@@ -82,11 +83,9 @@ class Phases:
             if until is None:
                 return Phase(number, stage, starts, stage_starts, {}, 0, None)
             stage, stage_starts = stage + 1, starts
-        shares, lines = self._shares(active, stage, starts)
+        shares, lines = self._shares.at(stage, active, starts)
         lengths = [(ends[name] - starts[name]) / shares[name] for name in shares if name in ends]
-        if lines:  # long enough to draw a line, or the mixing would be asked the same question for ever
-            lengths.append(max(Fraction(lines), 1 / max(shares.values())))
-        length = min(lengths, default=None)
+        length = min([*lengths, lines] if lines else lengths, default=None)
         return Phase(number, stage, starts, stage_starts, shares, self._bucket_size(shares), length)
 
     def buckets(self, phase: Phase, bucket: int) -> Iterator[tuple[Phase, int]]:
@@ -101,30 +100,10 @@ class Phases:
                     0,
                 )
 
-    def settings(self, stage: int) -> dict[str, str]:
-        """The plan's digests, kept because every saved state has them."""
-        if stage not in self._settings:
-            self._settings[stage] = self.plan.settings(self.split, stage)
-        return self._settings[stage]
-
     def last_update(self, stage: int) -> int | None:
         """The update after which the stage ends, if an update ends it."""
         entry = self.schedule[stage] if stage < len(self.schedule) else None
         return entry if isinstance(entry, int) else None
-
-    def tokens_per_line(self, stage: int) -> dict[str, Fraction]:
-        """The tokens that come of one line on average, in a sample that is the same whatever the seed."""
-        if stage not in self._tokens_per_line:
-            pipeline, means = Pipeline(self.plan, self.names, "train"), {}
-            for name in self.names:
-                lines = min(TOKEN_SAMPLE, self.sizes[name])
-                chunks = pipeline.chunks(name, stage, 0, *pipeline.draw(name, 0, 0, lines), Tally())
-                means[name] = Fraction(max(lines, sum(chunk.tokens for chunk in chunks)), lines)
-            self._tokens_per_line[stage] = means
-        return self._tokens_per_line[stage]
-
-    def _weight(self, name: str, stage: int) -> float:
-        return self.plan.config.data[name].weight_at(stage) if self.split == "train" else 1
 
     def _ends(self, stage: int, stage_starts: Positions) -> dict[str, int]:
         """The positions at which corpora end a phase: by running out, or by ending the stage."""
@@ -133,19 +112,6 @@ class Phases:
             end = stage_starts[until.corpus] + math.ceil(Fraction(str(until.epochs)) * self.sizes[until.corpus])
             ends[until.corpus] = min(end, ends.get(until.corpus, end))
         return ends
-
-    def _shares(self, active: list[str], stage: int, starts: Positions) -> tuple[dict[str, Fraction], int | None]:
-        by_tokens = self.split == "train" and self.plan.config.weight_unit == "tokens"
-        units = self.tokens_per_line(stage) if by_tokens else dict.fromkeys(active, Fraction(1))
-        sources = [
-            mixing.Source(name, self._weight(name, stage), round(size * units[name]), size, starts[name])
-            for name, size in ((name, self.sizes[name]) for name in active)
-        ]
-        shares, lines = mixing.ask(self._mixing, sources)
-        if by_tokens:  # rounded, or the state's fractions would grow with every corpus
-            shares = {name: Fraction(f"{float(share / units[name]):.9g}") for name, share in shares.items()}
-        total = sum(shares.values())
-        return {name: share / total for name, share in shares.items()}, lines
 
     def _bucket_size(self, shares: Mapping[str, Fraction]) -> int:
         """Copies of a line in one bucket would be sorted into one batch, so small corpora get small buckets."""

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, ValidationError
 
-from onthefly.buckets.plan import digest
 from onthefly.chain.tally import Tally
 from onthefly.errors import DataError
 from onthefly.stream.phases import Phase, Phases
+from onthefly.stream.settings import ending_digest, schedule_digest
 from onthefly.stream.updates import UpdateCounter
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class State:
         """The same place, with later updates counted for this many ranks."""
         update = self.updates.update_at(self.place.index)
         return replace(
-            self, updates=UpdateCounter(self.updates.config, world_size, update, self.updates.index_after(update))
+            self, updates=UpdateCounter(self.updates.options, world_size, update, self.updates.index_after(update))
         )
 
 
@@ -96,6 +96,7 @@ class _Stored(BaseModel):
 def dump(state: State, phases: Phases) -> dict[str, Any]:
     place, phase, counts = state.place, state.place.phase, state.tally.nested()
     update = state.updates.update_at(place.index)
+    settings = phases.settings.of_stage(phase.stage) | _schedule(phases, phase.stage)
     return {
         "version": FORMAT_VERSION,
         "stream_version": STREAM_VERSION,
@@ -111,7 +112,7 @@ def dump(state: State, phases: Phases) -> dict[str, Any]:
         "bucket": place.bucket,
         "bucket_index": place.first,
         "untaken": place.untaken,
-        "settings": [list(item) for item in _settings(phases, phase.stage).items()],
+        "settings": [list(item) for item in settings.items()],
         "corpora": [
             {
                 "name": name,
@@ -183,19 +184,18 @@ def _parse(values: Mapping[str, Any], phases: Phases) -> _Stored:
     return stored
 
 
-def _settings(phases: Phases, stage: int) -> dict[str, str]:
+def _schedule(phases: Phases, stage: int) -> dict[str, str]:
     """Only what concerns this stage: adding later ones to the schedule changes nothing yet."""
-    ending = phases.schedule[stage] if stage < len(phases.schedule) and phases.last_update(stage) is None else None
-    return phases.settings(stage) | {
-        "end of the stage": digest(str(ending)),
-        "earlier stages": digest(str(phases.schedule[:stage])),
+    return {
+        "end of the stage": ending_digest(phases.schedule[stage] if stage < len(phases.schedule) else None),
+        "earlier stages": schedule_digest(phases.schedule[:stage]),
     }
 
 
 def _stage_now(stored: _Stored, phases: Phases) -> int:
     """The stored stage, unless the schedule that led to it has changed."""
     earlier = dict(stored.settings).get("earlier stages")
-    if stored.stage <= len(phases.schedule) and earlier == digest(str(phases.schedule[: stored.stage])):
+    if stored.stage <= len(phases.schedule) and earlier == schedule_digest(phases.schedule[: stored.stage]):
         return stored.stage
     for stage in range(len(phases.schedule)):
         last = phases.last_update(stage)
@@ -214,7 +214,9 @@ def _compare(stored: _Stored, phases: Phases, stage: int, seed: int) -> tuple[se
         if name not in kept:
             changes.append(f'corpus "{name}" ' + ("has changed and starts afresh" if name in before else "is new"))
     settings = dict(stored.settings)
-    changes += [f"the {key} changed" for key, value in _settings(phases, stage).items() if settings.get(key) != value]
+    groups = phases.settings.changed(stage, settings)
+    groups += [group for group, value in _schedule(phases, stage).items() if settings.get(group) != value]
+    changes += [f"the {group} changed" for group in groups]
     if stage != stored.stage:
         changes.append(f"the schedule now has stage {stage} here, not {stored.stage}")
     if seed != stored.seed:

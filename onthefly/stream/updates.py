@@ -3,14 +3,14 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from onthefly.config.schema import Config
+from onthefly.config.stream import BatchOptions
 
 
 @dataclass(frozen=True)
 class UpdateCounter:
     """Counts on from one known point: `update` updates were complete at batch number `index`."""
 
-    config: Config
+    options: BatchOptions
     world_size: int
     update: int
     index: int
@@ -32,9 +32,9 @@ class UpdateCounter:
         return done + (index - self.index_after(done)) // self._batches(done)
 
     def _batches(self, done: int) -> int:
-        return self.world_size * self.config.accumulation(done)
+        return self.world_size * self.options.accumulation(done)
 
     def _next_change(self, done: int) -> int | None:
-        steps = self.config.accum_steps
+        steps = self.options.accum_steps
         following = bisect_right(steps, done)
         return steps[following] if following < len(steps) else None

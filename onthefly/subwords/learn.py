@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 from onthefly.errors import ConfigError, DataError
 
+ModelKind = Literal["bpe", "sentencepiece"]
 BPE_OPTIONS = ("min_frequency", "total_symbols")
 # The thread count changes the order of a sum, and so the model. The lines are a sample already, so none is left out.
 SENTENCEPIECE_DEFAULTS: dict[str, Any] = {"num_threads": 4, "minloglevel": 2, "max_sentence_length": 1 << 16}
 SET_HERE = ("input", "model_prefix", "vocab_size", "sentence_iterator", "model_writer")
 
 
-def learn(kind: Literal["bpe", "sentencepiece"], lines: list[str], size: int, options: dict[str, Any]) -> bytes:
+def learn(kind: ModelKind, lines: list[str], size: int, options: dict[str, Any]) -> bytes:
     """The content of a model file with `size` merges or pieces. `options` are the library's own."""
     if not any(line.strip() for line in lines):
         raise DataError("there is no text to learn a subword model from. Check the corpora and their weights.")

@@ -9,6 +9,7 @@ from onthefly.chain.chunk import Chunk
 from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError, DataError
 from onthefly.options import Options, Probability
+from onthefly.subwords.learn import ModelKind
 from onthefly.subwords.restriction import Restriction, Split, restriction
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
@@ -89,6 +90,16 @@ class Tokenizer(Transform):
             self.segmenters[side] = self.segmenter(side)
             if split := self.segmenters[side].splitter():
                 self._restrictions[side] = restriction(context, side, split, options)
+
+    @classmethod
+    def learnable(cls, options: Any) -> ModelKind | None:
+        """The kind of model that `learn_subwords` makes for it."""
+        return None
+
+    @classmethod
+    def before_model(cls, options: Any) -> dict[str, Any] | None:
+        """The options that make it give the text that its subword model sees, or None if that is the words."""
+        return None
 
     def segmenter(self, side: SideName) -> Segmenter:
         raise NotImplementedError

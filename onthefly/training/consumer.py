@@ -11,6 +11,7 @@ from onthefly.config.training import LossOptions, ModelOptions, OptimizerOptions
 from onthefly.errors import DataError
 from onthefly.files import expand
 from onthefly.model.devices import computing
+from onthefly.stream.settings import fingerprint
 from onthefly.training.distributed.launch import Placement
 from onthefly.training.distributed.machine import MachineLoader
 from onthefly.training.distributed.ranks import Ranks, noticing_lost_ranks
@@ -58,7 +59,7 @@ def consume(config: Config, place: Placement) -> None:
 def _facts(plan: Plan, start: StartingPoint) -> dict[str, Any]:
     config = plan.config
     return {
-        **plan.fingerprint(),
+        **fingerprint(plan),
         **{key: getattr(config, key) for key in SHARED_KEYS},
         "the checkpoint": start.checkpoint.step if start.checkpoint else None,
         "the validation weights": [config.valid_weights(stage) for stage in range(config.stages)],

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from onthefly.buckets.plan import Plan
 from onthefly.chain.assets import Assets
-from onthefly.config.schema import Config
+from onthefly.config.schema import Config, Split
 from onthefly.config.training import ModelOptions, OptimizerOptions
 from onthefly.errors import ConfigError
 from onthefly.files import expand
 from onthefly.model.checkpoint import Checkpoint
 from onthefly.training.optimizer import decay_method, optimizer_kind
 from onthefly.training.store import Store
+from onthefly.vocab.planning import open_plan
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
@@ -54,11 +55,12 @@ class StartingPoint:
         return self.checkpoint.config.seed if self.checkpoint and self.checkpoint.loader else secrets.randbelow(1 << 31)
 
     def open_plan(self, config: Config) -> Plan:
+        keep: list[Split] = ["valid"] if config.num_workers else ["train", "valid"]
         if self.checkpoint is None or self.new_vocabulary:
-            plan = Plan.open(config)
+            plan = open_plan(config, keep=keep)
         else:
             stored = self.checkpoint.assets.files
-            plan = Plan.open(config, self.checkpoint.vocabs, Assets(stored))
+            plan = open_plan(config, self.checkpoint.vocabs, Assets(stored), keep)
             _compare_assets(stored, plan.assets.files)
         _check_model(config, plan)
         return plan

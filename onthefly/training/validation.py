@@ -44,21 +44,21 @@ class Validation:
         self.loader = Loader(plan, rank=ranks.rank, world_size=ranks.world_size, split="valid")
         self.texts = {name: self._text(name) for name in self.names if self.metrics}
         trusted = [transform for name in self.names for transform, _, _ in listed(config, name)]
-        self.codecs = {name: Codec(config, plan.vocabs, plan.assets, name, trusted) for name in self.texts}
+        self.codecs = {name: Codec(config, plan.vocabs, plan.assets, name, trusted, stage=0) for name in self.texts}
 
     def run(self, step: int, interrupted: Callable[[], bool]) -> Results | None:
         """None if any rank was interrupted."""
         self.objective.eval()
         # Compiling for evaluation and for decoding would use up the few variants that torch allows a layer.
         with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            share = RankResults(
+            found = RankResults(
                 self._sums(interrupted), {name: self._translate(name, interrupted) for name in self.texts}
             )
         self.objective.train()
-        shares = [share for share in self.ranks.gather(None if interrupted() else share) if share is not None]
-        if len(shares) < self.ranks.world_size:
+        by_rank = [found for found in self.ranks.gather(None if interrupted() else found) if found is not None]
+        if len(by_rank) < self.ranks.world_size:
             return None
-        return {name: self._results(name, shares, step) for name in self.names}
+        return {name: self._results(name, by_rank, step) for name in self.names}
 
     def basis(self, stage: int) -> dict[str, Any]:
         weights = self.config.valid_weights(stage)
@@ -96,7 +96,7 @@ class Validation:
         corpus = self.plan.corpora[name]
         lines = corpus.read(np.arange(corpus.size))
         sides = [side.strings() for side in (lines.src, lines.src if lines.tgt is None else lines.tgt)]
-        swaps = self.config.is_reversed(name) + sum(step == "reverse" for step, _, _ in listed(self.config, name))
+        swaps = self.config.is_reversed(name) + sum(step.kind.swaps_sides for step in self.plan.steps[name][0])
         pairs = [pair for pair in zip(*sides[:: -1 if swaps % 2 else 1], strict=True) if all(map(str.strip, pair))]
         return [source for source, _ in pairs], [reference for _, reference in pairs]
 
@@ -108,8 +108,8 @@ class Validation:
             translations += translator.translate(sources[len(translations) :][:LINES_AT_ONCE])
         return translations
 
-    def _results(self, name: str, shares: list[RankResults], step: int) -> dict[str, float]:
-        surprise, correct, tokens = np.sum([share.sums[name] for share in shares], axis=0).tolist()
+    def _results(self, name: str, by_rank: list[RankResults], step: int) -> dict[str, float]:
+        surprise, correct, tokens = np.sum([found.sums[name] for found in by_rank], axis=0).tolist()
         if not tokens:
             raise DataError(f'validation set "{name}": every example was dropped. Check its filters and its files.')
         loss = surprise / tokens
@@ -117,8 +117,8 @@ class Validation:
         if not self.metrics:
             return results
         translations = [""] * len(self.texts[name][1])
-        for rank, share in enumerate(shares):
-            translations[rank :: len(shares)] = share.translations[name]
+        for rank, found in enumerate(by_rank):
+            translations[rank :: len(by_rank)] = found.translations[name]
         if self.config.dump_preds and self.ranks.rank == 0:
             with replacing(expand(self.config.dump_preds) / f"{name.replace('/', '_')}_step_{step}.txt") as file:
                 file.write("".join(f"{line}\n" for line in translations).encode())

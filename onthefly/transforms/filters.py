@@ -1,6 +1,7 @@
 """Transforms that drop examples by a rule that the user gives."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -91,6 +92,10 @@ class FilterField(Transform):
         self.high = np.inf if options.max is None else options.max
         if self.low > self.high:
             raise ConfigError(f"it would keep nothing: min, {self.low}, is above max, {self.high}. Swap them.")
+
+    @classmethod
+    def needs_fields(cls, options: Options) -> Iterable[str]:
+        return [options.field] if options.field else []
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         values = chunk.fields.get(self.options.field)

@@ -26,7 +26,10 @@ PLACEHOLDER = UNK  # stands for the target, to show what the transforms put arou
 
 
 class Codec:
-    """`trusted` lists the user's own transforms that may be imported. A checkpoint alone never runs code."""
+    """`trusted` lists the user's own transforms that may be imported. A checkpoint alone never runs code.
+
+    The transforms have the options of `stage`: by default the last, in which training ended.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,7 @@ class Codec:
         assets: Assets,
         corpus: str | None = None,
         trusted: Collection[str] = (),
+        stage: int = -1,
     ) -> None:
         name = corpus or _only_choice(config, trusted)
         if name not in config.data:
@@ -43,7 +47,7 @@ class Codec:
         self._config, self._vocabs = config, vocabs
         self._symbols = Symbols([*vocabs.src.reserved, *vocabs.tgt.reserved])
         context = Context("translate", self._symbols, assets, UNSEGMENTED, vocabs, has_target=False)
-        self._chain = Chain(name, _trusted_steps(config, name, trusted), context)
+        self._chain = Chain(name, _trusted_steps(config, name, trusted, stage), context)
         self._encoders = Pair(*(vocabulary.encoder(self._symbols) for vocabulary in vocabs))
         self.target_prefix = self._target_prefix() if config.has_target else []
 
@@ -77,7 +81,7 @@ class Codec:
         # The input goes to the side that ends up as the source, which is how `reverse` is skipped.
         chunk = chunk.keep(chunk.src.lengths > 0)
         chunk = chunk.swapped() if self._chain.swaps_from(0) else chunk
-        chunk = finished([("read", chunk), *self._chain.stages(chunk, Tally())])
+        chunk = finished([("read", chunk), *self._chain.run(chunk, Tally())])
         return chunk.truncated(self._config.src_seq_length_trunc, 0)
 
     def _target_prefix(self) -> list[int]:
@@ -86,14 +90,14 @@ class Codec:
         return [int(number) for number in self._encoders.tgt(before)]
 
 
-def _trusted_steps(config: Config, corpus: str, trusted: Collection[str]) -> list[Step]:
+def _trusted_steps(config: Config, corpus: str, trusted: Collection[str], stage: int = -1) -> list[Step]:
     needed = [name for name, _, _ in listed(config, corpus) if ":" in name and name not in trusted]
     if needed:
         raise ConfigError(
             f'corpus "{corpus}" was trained with the transform {needed[0]}, which is code from outside the '
             f"checkpoint. To import it, pass -trust {needed[0]}"
         )
-    return steps_of(config, corpus, config.stages - 1)
+    return steps_of(config, corpus, stage % config.stages)
 
 
 def _only_choice(config: Config, trusted: Collection[str]) -> str:

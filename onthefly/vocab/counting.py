@@ -8,7 +8,7 @@ import numpy as np
 
 from onthefly.buckets.bucket import Order
 from onthefly.buckets.pipeline import Pipeline
-from onthefly.buckets.plan import Plan
+from onthefly.buckets.recipe import Recipe
 from onthefly.chain.location import Location
 from onthefly.chain.tally import Tally
 from onthefly.chain.transform import Transform
@@ -33,8 +33,8 @@ Parallel = Callable[[list[Order], Callable[[Counts], None]], None]
 class TokenCounter:
     """Counts the lines of an order, with sampling and noise off."""
 
-    def __init__(self, plan: Plan, location: Location | None = None) -> None:
-        self.pipeline = Pipeline(plan, plan.config.names("train"), "count", location)
+    def __init__(self, recipe: Recipe, location: Location | None = None) -> None:
+        self.pipeline = Pipeline(recipe, recipe.config.names("train"), "count", location=location)
 
     def __call__(self, order: Order) -> Counts:
         counts, symbols = Counts(Pair(Counter(), Counter()), Tally()), self.pipeline.symbols
@@ -64,16 +64,17 @@ def _add(total: Array, more: Array) -> Array:
     return total
 
 
-def count_tokens(counter: TokenCounter, parallel: Parallel | None = None) -> Counts:
-    """The counts of all training corpora, with the tokens that sampling could add."""
-    pipeline, config = counter.pipeline, counter.pipeline.plan.config
+def count_tokens(counter: TokenCounter, most_lines: int, parallel: Parallel | None = None) -> Counts:
+    """Count the training corpora, and add the tokens that sampling could make. A positive `most_lines` bounds each."""
+    pipeline, config = counter.pipeline, counter.pipeline.recipe.config
+    sizes = lines_to_count(pipeline, most_lines)
     orders = [
         Order(0, 0, {name: (start, min(lines, start + LINES_PER_ORDER))})
-        for name, lines in lines_to_count(pipeline).items()
+        for name, lines in sizes.items()
         for start in range(0, lines, LINES_PER_ORDER)
     ]
     total = Counts(Pair(Counter(), Counter()), Tally())
-    with progress("Counting", sum(lines_to_count(pipeline).values()), "lines", delay=0) as advance:
+    with progress("Counting", sum(sizes.values()), "lines", delay=0) as advance:
 
         def add(counts: Counts) -> None:
             total.tally.merge(counts.tally)
@@ -95,8 +96,7 @@ def count_tokens(counter: TokenCounter, parallel: Parallel | None = None) -> Cou
     return total
 
 
-def lines_to_count(pipeline: Pipeline) -> dict[str, int]:
-    limit = pipeline.plan.config.n_sample
+def lines_to_count(pipeline: Pipeline, limit: int) -> dict[str, int]:
     return {name: min(pipeline.size(name), limit) if limit > 0 else pipeline.size(name) for name in pipeline.chains}
 
 
@@ -109,9 +109,9 @@ def _add_inventory(pipeline: Pipeline, tokens: Pair[Counter[str]]) -> None:
         repr([(step.name, step.values) for step in steps if step.kind.inventory is not Transform.inventory])
         + repr([step.name for step in steps]): chain
         for name, chains in pipeline.chains.items()
-        for steps, chain in zip(pipeline.plan.steps[name], chains, strict=True)
+        for steps, chain in zip(pipeline.recipe.steps[name], chains, strict=True)
     }
     for chain in distinct.values():
         added = chain.inventory(characters)
-        for side in sides_of(pipeline.plan.config.has_target):
+        for side in sides_of(pipeline.recipe.config.has_target):
             tokens.of(side).update(dict.fromkeys(added.of(side), 0))

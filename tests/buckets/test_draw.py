@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
+from onthefly.buckets import draw as module
 from onthefly.buckets.draw import draw
-from onthefly.stream import draw as module
 
 SIZES = [*range(1, 301), *(2**power + offset for power in range(9, 19) for offset in (-1, 0, 1))]
 

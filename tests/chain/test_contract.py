@@ -16,9 +16,9 @@ from transform_cases import CASES
 import onthefly
 from onthefly import Loader
 from onthefly.buckets import pipeline
-from onthefly.buckets.plan import Plan
 from onthefly.chain import registry
 from onthefly.translation.codec import Codec
+from onthefly.vocab.planning import open_plan
 
 NAMES = list(registry.built_in())
 TAG = "<Tag>"
@@ -81,7 +81,7 @@ def name(request):
 def plan(all_settings, name):
     if all_settings[name] is None:
         pytest.skip(f"{name} needs an extra")
-    return Plan.open(onthefly.load_config(all_settings[name]))
+    return open_plan(onthefly.load_config(all_settings[name]))
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def from_another_process(all_settings):
 
 
 def changed(plan, **keys):
-    return Plan.open(onthefly.load_config(plan.config, **keys), plan.vocabs)
+    return open_plan(onthefly.load_config(plan.config, **keys), plan.vocabs)
 
 
 def test_the_stream_is_the_same_in_another_process_and_in_smaller_chunks(plan, name, from_another_process, monkeypatch):

@@ -1,4 +1,3 @@
-import dataclasses
 import re
 import subprocess
 import sys
@@ -32,9 +31,9 @@ def test_the_page_runs_as_one_script_without_a_main_guard(starter):
     assert (done.stdout + done.stderr).count("started") == 1
 
 
-def test_the_page_names_every_field_of_a_batch_and_every_count():
+def test_the_page_names_every_count():
     loader = onthefly.Loader({"data": {"one": {"src": ["a b"]}}, "num_workers": 0})
     next(loader)
     stats = loader.stats()
-    names = [field.name for field in dataclasses.fields(onthefly.Batch)] + [*stats, *stats["corpora"]["one"]]
+    names = [*stats, *stats["corpora"]["one"]]
     assert [name for name in names if not re.search(rf"`{name}\b", PAGE)] == []

@@ -1,16 +1,16 @@
 from itertools import islice
 
 from onthefly import load_config
-from onthefly.buckets.plan import Plan
 from onthefly.model.checkpoint import Checkpoint
 from onthefly.report.debug import replay
+from onthefly.vocab.planning import open_plan
 
 
 def run(project, updates, save=(), resume=None, started=1.0, **keys):
     """Take batches as the trainer does. Returns the rows of each update's batches, and the last state."""
     config = load_config("data.yaml", **keys)
     loaders = [project.loader(rank, config.world_size, **keys) for rank in range(config.world_size)]
-    plan, seen = Plan.open(config), {}
+    plan, seen = open_plan(config), {}
     for loader in loaders if resume else ():
         loader.load_state_dict(resume)
     for update in updates:

@@ -96,3 +96,11 @@ def test_a_long_run_of_dropped_lines_in_file_order_is_no_error(monkeypatch):
     monkeypatch.setattr("onthefly.stream.checks.MOST_EVIDENCE", 40)
     loader = Loader(config({"a": {"src": [LONG] * 99 + ["w"], "shuffle": False}}, bucket_size=10, **FILTER))
     assert rows(loader, take(loader, 1)) == [("a", 100, 0)]
+
+
+@pytest.mark.parametrize("joiner", ["merge", "docify"])
+def test_bad_lines_are_counted_when_lines_are_joined(tmp_path, joiner):
+    (tmp_path / "a").write_bytes(b"one\ntwo\n\xff\nthree\n\xff\n\xff\nfour\n" * 10)
+    loader = Loader(config({"a": {"path_src": str(tmp_path / "a")}}, transforms=[joiner], bad_lines="skip", epochs=1))
+    take(loader)
+    assert loader.stats()["corpora"]["a"]["dropped"] == {"bad line": 30}

@@ -9,8 +9,8 @@ from streams import config, numbered, rows, signature, signatures, take, without
 import onthefly
 from onthefly import Loader
 from onthefly.buckets.builder import Builder
-from onthefly.buckets.plan import Plan
 from onthefly.stream import state as state_module
+from onthefly.vocab.planning import open_plan
 
 
 def resumed(source, state, *rank):
@@ -48,7 +48,7 @@ def small_configs(draw):
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(small_configs(), st.integers(1, 3))
 def test_a_chain_of_resumes_at_every_position_equals_the_unbroken_run(settings, world_size):
-    plan, ranks = Plan.open(settings), [(rank, world_size) for rank in range(world_size)]
+    plan, ranks = open_plan(settings), [(rank, world_size) for rank in range(world_size)]
     unbroken = [Loader(plan, *rank) for rank in ranks]
     state = unbroken[0].state_dict()
     for step in range(12):
@@ -62,7 +62,7 @@ def test_a_chain_of_resumes_at_every_position_equals_the_unbroken_run(settings, 
 
 @pytest.mark.parametrize("world_size", [1, 2, 3])
 def test_a_state_of_four_ranks_continues_on_any_number(noisy, world_size):
-    plan = Plan.open(onthefly.load_config(noisy))
+    plan = open_plan(onthefly.load_config(noisy))
     before = Loader(plan, 3, 4)
     take(before, 5)
     after = [resumed(plan, before.state_dict(), rank, world_size) for rank in range(world_size)]
@@ -172,7 +172,7 @@ def test_a_drawn_seed_is_logged_and_saved(caplog):
 
 
 def test_a_damaged_state_is_refused_or_works():
-    plan = Plan.open(config({"a": numbered("a", 9)}, batch_size=2, schedule=[3]))
+    plan = open_plan(config({"a": numbered("a", 9)}, batch_size=2, schedule=[3]))
     loader = Loader(plan)
     take(loader, 2)
     good, refused = loader.state_dict(), 0

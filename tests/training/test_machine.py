@@ -5,13 +5,13 @@ from streams import signatures
 
 import onthefly
 from onthefly import Loader
-from onthefly.buckets.plan import Plan
 from onthefly.runtime.dealer import Dealer
 from onthefly.training.distributed.machine import MachineLoader
+from onthefly.vocab.planning import open_plan
 
 
 def test_one_dealer_serves_all_the_ranks_of_a_machine(noisy, monkeypatch):
-    plan = Plan.open(onthefly.load_config(noisy, epochs=1, queue_size=1))
+    plan = open_plan(onthefly.load_config(noisy, epochs=1, queue_size=1))
     barrier, offered, dealers, start = threading.Barrier(3, timeout=60), [None] * 3, [], Dealer.__init__
     monkeypatch.setattr(Dealer, "__init__", lambda self, *arguments: dealers.append(self) or start(self, *arguments))
 

@@ -18,6 +18,7 @@ from onthefly.model.transformer import Sequences
 from onthefly.training.learner import Learner
 from onthefly.training.stopping import Standing
 from onthefly.training.validation import Validation
+from onthefly.translation.codec import Codec
 
 STILL = {"dropout": 0, "attention_dropout": 0}
 
@@ -235,6 +236,15 @@ def test_a_validation_that_fails_costs_no_updates(job):
     assert job.steps("run") == [3]
     job.assert_identical(job.train("run"), job.train("unbroken"))
     assert [record["step"] for record in job.metrics("run", "valid")] == [3, 6]
+
+
+def test_translations_are_validated_with_the_options_of_the_first_stage(job, monkeypatch):
+    sources, encode = [], Codec.encode
+    monkeypatch.setattr(Codec, "encode", lambda *arguments: sources.extend(rows := encode(*arguments)) or rows)
+    keys = {"transforms": ["prefix"], "src_prefix": ["<early>", "<late>"], "schedule": [1], "valid_metrics": "BLEU"}
+    job.train("run", train_steps=2, valid_steps=2, **keys)
+    tokens = Checkpoint.read(job.folder / "run_step_2.pt").vocabs.src.tokens
+    assert {tokens[row[0]] for row in sources} == {"<early>"}
 
 
 def test_validation_does_not_advise_a_key_that_train_lacks(job, caplog):

@@ -3,15 +3,15 @@ from streams import config, take, texts
 
 import onthefly
 from onthefly import Loader
-from onthefly.buckets.plan import Plan
 from onthefly.translation.codec import Codec
+from onthefly.vocab.planning import open_plan
 
 TAGS = {"src_prefix": "<a>", "tgt_prefix": "<b>", "src_suffix": "<c>", "tgt_suffix": "<d>"}
 PAIR = {"src": ["the farmers followed the cat ."], "tgt": ["peltoki miruta serasim ."]}
 
 
 def codec_of(settings, corpus=None):
-    plan = Plan.open(settings)
+    plan = open_plan(settings)
     return Codec(settings, plan.vocabs, plan.assets, corpus)
 
 

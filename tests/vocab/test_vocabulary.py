@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -7,13 +8,13 @@ from streams import TOY, config, numbered, take, texts
 
 import onthefly
 from onthefly import Loader
-from onthefly.buckets.plan import Plan
 from onthefly.cli.vocab_job import build_vocab
 from onthefly.tokens.reserved import SPECIALS
 from onthefly.tokens.scheme import BPE
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.tokens.vocabulary_file import read_vocabulary
 from onthefly.vocab.learning import sample_sizes
+from onthefly.vocab.planning import open_plan
 
 TOY_PAIRS = {"path_src": str(TOY / "train.en"), "path_tgt": str(TOY / "train.toy"), "max_lines": 600}
 COUNTED = {"the": 9, "#": 4, "7": 2}
@@ -64,8 +65,8 @@ def test_limits_count_the_specials_spare_characters_and_are_filled_to_a_multiple
 
 
 def test_a_new_reserved_token_moves_no_id():
-    old = Plan.open(config({"a": numbered("a", 5)}))
-    new = Plan.open(config({"a": numbered("a", 5)}, transforms=["prefix"], src_prefix="<new>"), old.vocabs)
+    old = open_plan(config({"a": numbered("a", 5)}))
+    new = open_plan(config({"a": numbered("a", 5)}, transforms=["prefix"], src_prefix="<new>"), old.vocabs)
     assert new.vocabs.src.tokens == [*old.vocabs.src.tokens, "<new>"]
     assert new.vocabs.tgt is new.vocabs.src
 
@@ -128,8 +129,31 @@ def test_sampling_never_makes_an_unknown_token(tmp_path, tokenizer, size):
     assert ("<0x41>" in loader.vocabs.src.tokens) == ("learn_subwords_options" in tokenizer)
 
 
-def test_the_sample_to_learn_from_is_bounded_and_follows_the_weights():
-    settings = config({"a": numbered("a", 2, weight=3), "b": numbered("b", 2)}, learn_subwords_lines=1000)
-    plan = Plan.without_vocabulary(settings)
-    assert sample_sizes(plan, {"a": 10**4, "b": 10**8}) == {"a": 750, "b": 250}
-    assert sample_sizes(plan, {"a": 30, "b": 100}) == {"a": 300, "b": 100}
+def test_the_sample_to_learn_from_is_bounded_and_follows_the_shares():
+    shares = {"a": Fraction(3, 4), "b": Fraction(1, 4)}
+    assert sample_sizes(shares, {"a": 10**4, "b": 10**8}, 1000) == {"a": 750, "b": 250}
+    assert sample_sizes(shares, {"a": 30, "b": 100}, 1000) == {"a": 300, "b": 100}
+
+
+def mostly_b(sources):
+    return {"a": 1, "b": 9}
+
+
+@pytest.mark.parametrize(
+    ("keys", "share_of_a"),
+    [
+        ({}, 1 / 2),
+        ({"weight_unit": "tokens"}, 1 / 5),
+        ({"mixing": mostly_b}, 1 / 10),
+        ({"mixing": "sequential"}, 1 / 5),
+        ({"mixing": "temperature", "mixing_temperature": 2}, 1 / 3),
+    ],
+)
+def test_a_model_is_learned_from_the_mix_that_training_draws(keys, share_of_a, monkeypatch, tmp_path):
+    seen = []
+    monkeypatch.setattr("onthefly.vocab.learning.learn", lambda *given: seen.extend(given[1]) or b"#version: 0.2\n")
+    files = {"src_subword_model": str(tmp_path / "merges"), "src_vocab": str(tmp_path / "vocab")}
+    data = {"a": {"src": ["a a a a"] * 100}, "b": {"src": ["b"] * 400}}
+    settings = config(data, transforms=["bpe"], learn_subwords=True, **files, **keys)
+    build_vocab(settings)
+    assert seen.count("a a a a") / len(seen) == pytest.approx(share_of_a, abs=0.005)

@@ -18,6 +18,7 @@ from onthefly.files import expand
 from onthefly.report.preview import preview_plan
 from onthefly.stream.phases import Phases
 from onthefly.stream.state import State, restore
+from onthefly.vocab.planning import open_plan
 
 if TYPE_CHECKING:
     from onthefly.model.checkpoint import Checkpoint
@@ -54,14 +55,14 @@ class History:
             return preview_plan(given)
         if self.later:
             try:
-                return Plan.open(_trusted(self.later, given), source.vocabs, Assets(source.assets.files))
+                return open_plan(_trusted(self.later, given), source.vocabs, Assets(source.assets.files))
             except OnTheFlyError as error:
                 log.warning("Using the given config, as that of update %d cannot be used: %s", source.step, error)
         decided = {}  # when the run was launched
         if witness := self.later or self.earlier:
             decided["seed"] = witness.config.seed if given.seed < 0 else given.seed
             decided["world_size"] = (given if "world_size" in given.model_fields_set else witness.config).world_size
-        return Plan.open(given.model_copy(update=decided), source.vocabs, Assets(source.assets.files))
+        return open_plan(given.model_copy(update=decided), source.vocabs, Assets(source.assets.files))
 
     def start(self, phases: Phases) -> State:
         config = phases.plan.config
@@ -106,8 +107,8 @@ def _changed_since(checkpoint: "Checkpoint", phases: Phases) -> list[str]:
     config, corpora = phases.plan.config, phases.plan.corpora
     keys = ("seed", "world_size", "accum_count", "accum_steps", "schedule")
     changed = [key for key in keys if getattr(config, key) != getattr(checkpoint.config, key)]
-    settings = phases.settings(min(stored["stage"], config.stages - 1))
-    changed += [f"the {group}" for group, value in stored["settings"] if settings.get(group, value) != value]
+    groups = phases.settings.changed(min(stored["stage"], config.stages - 1), dict(stored["settings"]))
+    changed += [f"the {group}" for group in groups]
     hashes = {corpus["name"]: corpus["hash"] for corpus in stored["corpora"]}
     return changed + [f'corpus "{name}"' for name in phases.names if hashes.get(name) != corpora[name].digest]
 

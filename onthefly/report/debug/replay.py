@@ -3,10 +3,12 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from onthefly.buckets.builder import Builder
+from onthefly.buckets.fields import shaped
 from onthefly.buckets.plan import Plan
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
@@ -55,7 +57,10 @@ def replay(config: Config, step: int) -> tuple[Plan, list[Replayed]]:
     wanted = range(state.updates.index_after(step - 1), state.updates.index_after(step))
     batches, reached = [], state.place.index
     far = wanted.start - reached > FAR
-    with progress("Replaying", wanted.stop - reached, "batches") as advance, closing(_walk(phases, state, far)) as way:
+    with (
+        progress("Replaying", wanted.stop - reached, "batches") as advance,
+        closing(_portions(phases, state, far)) as way,
+    ):
         for portion in way:
             advance(min(portion.stop, wanted.stop) - reached)
             reached = portion.stop
@@ -70,19 +75,21 @@ def replay(config: Config, step: int) -> tuple[Plan, list[Replayed]]:
     return phases.plan, batches
 
 
-def _walk(phases: Phases, state: State, far: bool) -> Generator[Portion, None, None]:
+def _portions(phases: Phases, state: State, far: bool) -> Generator[Portion, None, None]:
     plan = phases.plan
     if far and plan.config.num_workers > 1:
-        with Pool(plan, Builder, plan.config.num_workers) as pool:
+        with Pool(
+            plan, partial(Builder.of, plan, "train"), plan.config.num_workers, plan.config.producer_timeout
+        ) as pool:
             yield from number_batches(phases, state, pool.map)
     else:
-        builder = Builder(plan)
+        builder = Builder.of(plan, "train")
         yield from number_batches(phases, state, lambda orders: map(builder, orders))
 
 
 def _batch(phases: Phases, portion: Portion, index: int, step: int) -> Replayed:
     number = int(portion.numbers(0, 1)[index - portion.place.index])
-    arrays = {name: rows[number] for name, rows in portion.bucket.arrays.items()}
+    arrays = shaped({name: rows[number] for name, rows in portion.bucket.arrays.items()})
     rank, stage = index % phases.plan.config.world_size, portion.place.phase.stage
     return Replayed(step, index, rank, stage, portion.filler, len(arrays["line"]), list(_members(phases, arrays)))
 
@@ -90,15 +97,15 @@ def _batch(phases: Phases, portion: Portion, index: int, step: int) -> Replayed:
 def _members(phases: Phases, arrays: dict[str, Array]) -> Iterator[Member]:
     plan, rows = phases.plan, len(arrays["line"])
     table = np.stack([np.arange(rows), arrays["corpus"], arrays["line"], arrays["epoch"]], axis=1)
-    table = arrays.get("members", table).reshape(-1, 4)
+    table = arrays.get("members", table)
     segments = np.arange(len(table)) - np.searchsorted(table[:, 0], table[:, 0]) + 1
     for (row, corpus, line, epoch), segment in zip(table.tolist(), segments, strict=True):
         ids: dict[str, list[int]] = {}
         for side in filter(arrays.__contains__, SIDES):
             own = slice(arrays[f"{side}_lengths"][row])
             if plan.config.pack:
-                own = arrays[f"{side}_segments"].reshape(rows, -1)[row] == segment
-            ids[side] = arrays[side].reshape(rows, -1)[row][own].tolist()
+                own = arrays[f"{side}_segments"][row] == segment
+            ids[side] = arrays[side][row][own].tolist()
         target = [plan.vocabs.tgt.tokens[n] for n in ids["tgt"][1:-1]]
         tokens: Example = {"src": target}
         if "src" in ids:

@@ -112,10 +112,10 @@ def survey(tracer: Tracer, name: str, count: int) -> Survey:
 def _measure(tracer: Tracer, part: Selection, found: Survey) -> dict[str, int]:
     """Add to `found`. Returns, for each step that lost lines, one of them."""
     name, tally = part.corpus, found.tally
-    chunks = dict(tracer.stages(part, tally))
+    chunks = dict(tracer.run(part, tally))
     with tally.timing("the vocabulary"):
         chunks["fitting"] = final = tracer.builder.fitting(name, chunks["final"], tally)
-        ids = tracer.bare_ids(tracer.builder.encode(name, final, tally))
+        ids = tracer.builder.encode(name, final, tally).bare_ids()
     swaps = tracer.pipeline.chains[name][tracer.stage].swaps_from(0)
     read = chunks["read"].swapped() if swaps else chunks["read"]  # so that a side is compared with itself
     found.sampled += len(part.units)

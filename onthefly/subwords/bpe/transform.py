@@ -13,6 +13,7 @@ from onthefly.files import decode, split_lines
 from onthefly.kernels.kernel import Array
 from onthefly.subwords.bpe.merges import DropoutRule, Merges
 from onthefly.subwords.joining import join_between_tags
+from onthefly.subwords.learn import ModelKind
 from onthefly.subwords.restriction import Allowed, Split
 from onthefly.subwords.store import sparing
 from onthefly.subwords.tokenizer import (
@@ -42,6 +43,10 @@ class Bpe(Tokenizer):
 
     class Options(ThresholdOptions, AlphaOptions, SubwordModelOptions):
         pass
+
+    @classmethod
+    def learnable(cls, options: Options) -> ModelKind:
+        return "bpe"
 
     def segmenter(self, side: SideName) -> Segmenter:
         model = BpeModel.load(self.context, self.model_path(side))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from onthefly.errors import ConfigError
+from onthefly.subwords.learn import ModelKind
 from onthefly.subwords.onmt.bpe import OnmtBpe
 from onthefly.subwords.onmt.segmenters import CASE_MARKUP, BpeTokens, Bytes, SpmTokens, Tokens
 from onthefly.subwords.sentencepiece.model import SpmModel
@@ -75,8 +76,11 @@ class OnmtTokenize(Tokenizer):
         return after
 
     @classmethod
+    def learnable(cls, options: Any) -> ModelKind | None:
+        return None if options.src_subword_type == "none" else options.src_subword_type
+
+    @classmethod
     def before_model(cls, options: Any) -> dict[str, Any] | None:
-        """The options that make it give the text that its subword model sees, or None if that is the words."""
         if _is_plain_sentencepiece(options, "src"):
             return None
         unmarked = dict.fromkeys(("joiner_annotate", "joiner_new", "spacer_annotate", "spacer_new"), False)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from onthefly.subwords.learn import ModelKind
 from onthefly.subwords.restriction import Split
 from onthefly.subwords.sentencepiece.model import SpmModel
 from onthefly.subwords.tokenizer import (
@@ -28,6 +29,10 @@ class SentencePiece(Tokenizer):
 
     class Options(ThresholdOptions, NbestOptions, AlphaOptions, SubwordModelOptions):
         pass
+
+    @classmethod
+    def learnable(cls, options: Options) -> ModelKind:
+        return "sentencepiece"
 
     def segmenter(self, side: SideName) -> Segmenter:
         model = SpmModel.load(self.context, self.model_path(side))
