@@ -65,11 +65,11 @@ class Corpus:
 
     def read(self, rows: Array) -> Lines:
         """The lines with these numbers, from 0, in any order and with any repeats."""
-        selection = RowsByShard.of(rows, self._firsts)
+        by_shard = RowsByShard.of(rows, self._firsts)
         with _naming(self.name):
-            texts, flags = self._read_columns(selection)
+            texts, flags = self._read_columns(by_shard)
             flags[self._misaligned(rows)] |= BAD
-            fields = self._read_fields(selection)
+            fields = self._read_fields(by_shard)
         skipped = {}
         if flags.any():
             texts = [text.slices(text.offsets[:-1], np.where(flags, 0, text.lengths)) for text in texts]
@@ -116,16 +116,16 @@ class Corpus:
                     raise bad_line(self._link_fault(wrong[0]))
                 _report_bad(self.name, len(wrong), self.size, self._link_fault(wrong[0]))
 
-    def _read_columns(self, selection: RowsByShard) -> tuple[list[Ragged], Array]:
-        texts, flags = zip(*(column.read(selection) for column in self._columns), strict=True)
+    def _read_columns(self, by_shard: RowsByShard) -> tuple[list[Ragged], Array]:
+        texts, flags = zip(*(column.read(by_shard) for column in self._columns), strict=True)
         return list(texts), np.bitwise_or.reduce(flags)
 
-    def _read_fields(self, selection: RowsByShard) -> dict[str, Array]:
+    def _read_fields(self, by_shard: RowsByShard) -> dict[str, Array]:
         if not self._fields:
             return {}
-        values = np.empty((len(self._fields), len(selection.rows)))
-        for shard, places in selection.places.items():
-            values[:, places] = self._shards[shard].numbers()[selection.rows[places]].T
+        values = np.empty((len(self._fields), len(by_shard.rows)))
+        for shard, places in by_shard.places.items():
+            values[:, places] = self._shards[shard].numbers()[by_shard.rows[places]].T
         return dict(zip(self._fields, values, strict=True))
 
     def _misaligned(self, rows: Array) -> Array:

@@ -42,22 +42,22 @@ class Column:
     shards: list[Shard]
     side: int = 0  # among the sides that these shards hold
 
-    def read(self, selection: RowsByShard) -> tuple[Ragged, Array]:
+    def read(self, by_shard: RowsByShard) -> tuple[Ragged, Array]:
         """The bytes of the rows, and their flags."""
         try:
-            return self._read(selection)
+            return self._read(by_shard)
         finally:  # afterwards, so that a change at any moment is noticed, and explains whatever it made fail
-            for number in selection.places:
+            for number in by_shard.places:
                 self.shards[number].check()
 
-    def _read(self, selection: RowsByShard) -> tuple[Ragged, Array]:
-        rows = selection.rows
+    def _read(self, by_shard: RowsByShard) -> tuple[Ragged, Array]:
+        rows = by_shard.rows
         stretches, flags = np.empty((len(rows), 2), np.int64), np.empty(len(rows), np.uint8)
-        for number, places in selection.places.items():
+        for number, places in by_shard.places.items():
             marks, sides = self.shards[number].marks(), self.shards[number].sides
             _place_marks(marks.ctypes.data, marks.itemsize, sides, rows, places, stretches)
         announce(stretches)
-        for number, places in selection.places.items():
+        for number, places in by_shard.places.items():
             shard = self.shards[number]
             address, room = shard.file.address + shard.start, len(shard.file.content) - shard.start
             if not _locate(shard.marks(), shard.sides, self.side, address, room, rows, places, stretches, flags):
