@@ -77,17 +77,19 @@ def unknown_keys(config: Config, in_use: Mapping[str | None, set[str]]) -> dict[
     ]
     unknown: dict[KeyPath, str] = {}
     inert: dict[str, dict[str, None]] = {}
+    top_keys, corpus_keys = set(Config.model_fields), CorpusConfig.known_keys()
     for path, level, used in levels:
+        own_keys, other_keys = (corpus_keys, top_keys) if path else (top_keys, corpus_keys)
         for key in level.model_extra or {}:
             if key in used:
                 continue
             if key in owners:
                 where = f' on corpus "{path[1]}"' if path else ""
                 inert.setdefault(" or ".join(owners[key][:3]), {})[key + where] = None
-            elif key in (Config if path else CorpusConfig).model_fields:
+            elif key in other_keys:
                 unknown[(*path, key)] = f"this key belongs {'at the top level' if path else 'on a corpus'}."
             else:
-                unknown[(*path, key)] = f"unknown key.{suggest(key, {*type(level).model_fields, *owners, *used})}"
+                unknown[(*path, key)] = f"unknown key.{suggest(key, {*own_keys, *owners, *used})}"
     for transforms, keys in inert.items():
         log.warning("No effect without the transform %s: %s", transforms, ", ".join(list(keys)[:8]))
     return unknown

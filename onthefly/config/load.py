@@ -107,7 +107,7 @@ def _corpus_stand_in(entry: Any, bad: KeyPath) -> dict[str, Any]:
     """With what the checks of its chain look at, and a path of a format that has `fields`."""
     if not isinstance(entry, dict):
         return {"path_tsv": "-"}
-    left_out = CorpusConfig.model_fields.keys() - ({"split", "fields"} - set(bad))
+    left_out = CorpusConfig.known_keys() - ({"split", "fields"} - set(bad))
     own = {"transforms": _valid_entries(entry["transforms"])} if "transforms" in entry else {}
     return {key: value for key, value in entry.items() if key not in left_out} | own | {"path_tsv": "-"}
 

@@ -19,6 +19,7 @@ from onthefly.chain.transform import Transform
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig
 from onthefly.config.translation import TranslateOptions
+from onthefly.corpus.formats.table import formats
 from onthefly.options import Options
 
 TYPE_NAMES = {int: "integer", float: "number", bool: "true or false", str: "text", dict: "mapping"}
@@ -40,7 +41,7 @@ class Section:
 
 
 def key_sections() -> Iterator[Section]:
-    yield Section("A corpus", "The keys of one entry of `data`, beside options of its transforms.", _all(CorpusConfig))
+    yield Section("A corpus", "The keys of one entry of `data`, beside options of its transforms.", _corpus_keys())
     keys = _all(Config)
     for group in Config.__mro__:
         own = {key: keys[key] for key in inspect.get_annotations(group) if key in keys}
@@ -76,6 +77,15 @@ def as_markdown(title: str, sections: Iterable[Section]) -> str:
             cells = (f"`{key}`", field.type, f"`{field.default}`", field.about)
             lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
     return "\n".join(lines)
+
+
+def _corpus_keys() -> dict[str, Key]:
+    """Each format's key followed by its options, and then the keys of any corpus."""
+    keys: dict[str, Key] = {}
+    for name, kind in formats().items():
+        options = _all(kind)
+        keys |= {name: options[name]} | options
+    return keys | _all(CorpusConfig)
 
 
 def _all(model: type[BaseModel]) -> dict[str, Key]:

@@ -10,10 +10,10 @@ import xxhash
 
 from onthefly.corpus.cache.entry import Entry, EntryWriter
 from onthefly.corpus.cache.folder import Cache
-from onthefly.corpus.formats.scan import BAD, LONG
 from onthefly.corpus.index.column import Column, RowsByShard
 from onthefly.corpus.index.indexer import Indexer
 from onthefly.corpus.index.links import explain, misaligned, parse_links
+from onthefly.corpus.index.scan import BAD, LONG
 from onthefly.corpus.index.shard import Shard, bad_line
 from onthefly.corpus.options import CorpusFiles, ReadOptions
 from onthefly.errors import DataError

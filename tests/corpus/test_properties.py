@@ -6,15 +6,16 @@ import os
 import re
 from contextlib import suppress
 from itertools import pairwise, product
+from types import SimpleNamespace
 
 import numpy as np
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from onthefly.corpus.formats.running_text import text_records
-from onthefly.corpus.formats.scan import BAD, LONG, _is_utf8, scan
+from onthefly.corpus.formats.running_text import RunningText
 from onthefly.corpus.index.links import misaligned, parse_links
+from onthefly.corpus.index.scan import BAD, LONG, _is_utf8, scan
 from onthefly.errors import OnTheFlyError
 from onthefly.tokens.ragged import Ragged
 
@@ -129,8 +130,8 @@ def test_blocks_hold_as_many_whole_words_as_fit(content, cuts, size):
     text, expected = content.decode().replace("\r\n", "\n").removesuffix("\r"), []
     for match in re.finditer(rf"[^ \n](?:.{{0,{size - 1}}}(?=[ \n]|\Z)|.{{{size - 1}}})", text, re.DOTALL):
         expected.append((match[0].replace("\n", " ").rstrip(" "), 1 + text.count("\n", 0, match.start())))
-    records = text_records(in_chunks(content, cuts), "a", 0, size)
-    assert [(record.texts[0].decode(), record.numbers[1]) for record in records] == expected
+    records = RunningText(txt_block_size=size).records(SimpleNamespace(chunks=lambda: in_chunks(content, cuts)))
+    assert [(record.texts[0].decode(), record.place) for record in records] == expected
 
 
 link_lines = st.lists(st.sampled_from(["0-0 ", "1-0 ", "0-2", " ", "\t", "-", "1", "9" * 9, "p", "٣"]), max_size=6).map(

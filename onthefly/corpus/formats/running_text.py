@@ -1,27 +1,40 @@
-"""Cutting documents into blocks between words."""
+"""Running text, which is cut into blocks between words."""
 
 import codecs
 import re
 from collections.abc import Iterator
 
-from onthefly.corpus.formats.records import Record
-from onthefly.corpus.formats.scan import BAD, NOT_UTF8
-from onthefly.corpus.sources.compression import Chunks
+from pydantic import PositiveInt
+
+from onthefly.corpus.formats.format import NOT_UTF8, FileFormat, OpenFile, Paths, Record
 
 _GAP = re.compile(r"[ \n]*")
 
 
-def text_records(chunks: Chunks, label: str, document: int, size: int) -> Iterator[Record]:
-    """The blocks of one document. Their numbers are `document` and the line that they start in."""
-    for line, block in _blocks(_decoded(chunks), size):
-        try:
-            yield Record([block.replace("\n", " ").encode()], (document, line))
-        except UnicodeEncodeError as error:
-            where = line + block.count("\n", 0, error.start)
-            yield Record((), (document, line), BAD, f"{label}, line {where:,}: {NOT_UTF8}")
+class RunningText(FileFormat):
+    key = "path_txt"
+    order = 4
+    files_are_documents = True
+
+    path_txt: Paths | None = None
+    """Running text, which is cut into blocks between words. Each file of a folder or an archive is one document."""
+    txt_block_size: PositiveInt = 8192
+    """The most characters in a block of `path_txt`."""
+
+    @property
+    def parallel(self) -> bool:
+        return False
+
+    def records(self, file: OpenFile) -> Iterator[Record]:
+        for line, block in _blocks(_decoded(file.chunks()), self.txt_block_size):
+            try:
+                # Not left to the index, which would take a CR that is text for part of a line break.
+                yield Record(line, [block.replace("\n", " ").encode()])
+            except UnicodeEncodeError as error:
+                yield Record(line + block.count("\n", 0, error.start), fault=NOT_UTF8)
 
 
-def _decoded(chunks: Chunks) -> Iterator[str]:
+def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
     """Text with CRLF as LF, and a surrogate for each invalid byte."""
     decoder, held = codecs.getincrementaldecoder("utf-8")("surrogateescape"), ""
     for chunk in chunks:

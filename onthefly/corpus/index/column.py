@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onthefly.corpus.formats.scan import CRLF, UNUSABLE
 from onthefly.corpus.index.gathering import announce, gather
+from onthefly.corpus.index.scan import CRLF, UNUSABLE
 from onthefly.corpus.index.shard import FLAG_SHIFT, Shard
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array, kernel

@@ -3,9 +3,13 @@
 The index has a mark for each line: where the next line starts, with the line's flags in the top bits. The text is the
 user's own file if that is plain UTF-8 with one example a line. Otherwise it is written to the cache in that form,
 with the sides of an example on consecutive lines.
+
+Where records came from is kept as runs: a row, its document and its place there. The rows up to the next run have the
+places that follow, so a file with one record a line needs next to none.
 """
 
 import json
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,8 +18,8 @@ import xxhash
 
 from onthefly.corpus.cache.entry import Entry, EntryWriter
 from onthefly.corpus.cache.mapping import MappedFile, WatchedFile
-from onthefly.corpus.formats.records import Record
-from onthefly.corpus.formats.scan import BAD, LONG, NOT_UTF8, Block, line_ends
+from onthefly.corpus.formats.format import NOT_UTF8, Record, one_line
+from onthefly.corpus.index.scan import BAD, LF, LONG, Block, line_ends
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
 
@@ -30,7 +34,7 @@ class Shard:
     file: MappedFile  # holds the text,
     start: int  # from this byte on
     origin: WatchedFile | None = None
-    first_line: int = 1
+    unit: str = "line"  # what the places of its records count
 
     @property
     def size(self) -> int:
@@ -47,10 +51,10 @@ class Shard:
         return self.entry.array("numbers", np.float64).reshape(self.size, -1)
 
     def where(self, row: int) -> str:
-        if documents := self.entry.array("documents").tobytes():
-            document, line = self.numbers()[row].astype(int)
-            return f"{json.loads(documents)[document]}, line {line:,}"
-        return f"{self.label}, line {self.first_line + row:,}"
+        runs = self.entry.array("places", np.int64).reshape(-1, 3)
+        first, document, place = runs[bisect_right(runs[:, 0], row) - 1] if len(runs) else (0, 0, 1)
+        documents = self.entry.array("documents").tobytes()
+        return _where(json.loads(documents)[document] if documents else self.label, self.unit, place + row - first)
 
     def check(self) -> None:
         if self.origin:
@@ -61,14 +65,18 @@ def bad_line(fault: str) -> DataError:
     return DataError(f"{fault}, or set `bad_lines: skip` to drop such lines.")
 
 
+def _where(label: str, unit: str, place: int) -> str:
+    return f"{label}, {unit} {place:,}"
+
+
 class ShardWriter:
     """Takes a file's lines or records in order. With `strict`, the first bad one is an error."""
 
-    def __init__(self, writer: EntryWriter, strict: bool, sides: int = 1) -> None:
-        self._writer, self._strict = writer, strict
+    def __init__(self, writer: EntryWriter, strict: bool, sides: int = 1, numbers: int = 0) -> None:
+        self._writer, self._strict, self._numbers = writer, strict, numbers
         self._hashes = [xxhash.xxh3_128() for _ in range(sides)]
         self._numbers_hash = xxhash.xxh3_128()
-        self._size = self._bad = self._long = self._copied = 0
+        self.size = self._bad = self._long = self._copied = 0
         self._fault, self._started = "", False
 
     def add_lines(self, blocks: Iterable[Block], label: str, in_place_from: int | None) -> None:
@@ -76,7 +84,7 @@ class ShardWriter:
         self._writer.notes["in_place"] = in_place_from is not None
         for block in blocks:
             if not self._fault and len(bad := np.flatnonzero(block.flags == BAD)):
-                self._found(f"{label}, line {self._size + bad[0] + 1:,}: {NOT_UTF8}")
+                self._found(f"{_where(label, 'line', self.size + bad[0] + 1)}: {NOT_UTF8}")
             self._hashes[0].update(block.text)
             self._count(block.flags)
             if in_place_from is None:
@@ -84,23 +92,26 @@ class ShardWriter:
             else:
                 self._mark(in_place_from, block.ends, block.flags)
 
-    def add_records(self, records: Iterable[Record], numbers: int) -> None:
-        blank, zeros = [b""] * len(self._hashes), [0.0] * numbers
-        for batch in self._batches(records):
-            lines = [text for record in batch for text in record.texts or blank]
+    def add_records(self, records: Iterable[Record], label: str, unit: str, document: int = 0) -> None:
+        """The records of one file, which is number `document` among the shard's."""
+        blank, zeros = [b""] * len(self._hashes), [0.0] * self._numbers
+        for batch in self._batches(records, label, unit):
+            lines = [one_line(text) if LF in text else text for record in batch for text in record.texts or blank]
+            assert len(lines) == len(batch) * len(blank), "a format's records must have the sides that `parallel` says"
             for side, digest in enumerate(self._hashes):
                 digest.update(b"\n".join([*lines[side :: len(blank)], b""]))
-            flags = np.array([record.flag for record in batch], np.uint8)
-            self._count(flags)
+            flags = np.array([BAD if record.fault else LONG * record.too_long for record in batch], np.uint8)
             self._copy(b"\n".join([*lines, b""]), flags.repeat(len(blank)))
-            if numbers:
+            self._note_places(np.array([record.place for record in batch], np.int64), document)
+            self._count(flags)
+            if zeros:
                 values = np.array([record.numbers or zeros for record in batch], np.float64).tobytes()
                 self._numbers_hash.update(values)
                 self._writer.append("numbers", values)
 
     def finish(self) -> None:
         self._writer.notes.update(
-            size=self._size,
+            size=self.size,
             bad=self._bad,
             long=self._long,
             fault=self._fault,
@@ -108,11 +119,11 @@ class ShardWriter:
             numbers_digest=self._numbers_hash.hexdigest(),
         )
 
-    def _batches(self, records: Iterable[Record]) -> Iterator[list[Record]]:
+    def _batches(self, records: Iterable[Record], label: str, unit: str) -> Iterator[list[Record]]:
         batch, size = [], 0
         for record in records:
             if record.fault:
-                self._found(record.fault)
+                self._found(f"{_where(label, unit, record.place)}: {record.fault}")
             batch.append(record)
             size += sum(map(len, record.texts)) + 200  # about what Python needs for the objects
             if size >= _BATCH_BYTES:
@@ -121,13 +132,18 @@ class ShardWriter:
         if batch:
             yield batch
 
+    def _note_places(self, places: Array, document: int) -> None:
+        firsts = np.flatnonzero(np.diff(places, prepend=places[0]) != 1)
+        runs = np.column_stack([self.size + firsts, np.full(len(firsts), document), places[firsts]])
+        self._writer.append("places", runs.tobytes())
+
     def _found(self, fault: str) -> None:
         if self._strict:
             raise bad_line(fault)
         self._fault = self._fault or fault
 
     def _count(self, flags: Array) -> None:
-        self._size += len(flags)
+        self.size += len(flags)
         self._bad += int(np.count_nonzero(flags == BAD))
         self._long += int(np.count_nonzero(flags == LONG))
 

@@ -13,7 +13,6 @@ from onthefly.kernels.kernel import Array, helper, kernel
 LF, CR = ord("\n"), ord("\r")
 BAD, LONG, CRLF = 1, 2, 4  # the flags of a line
 UNUSABLE = BAD | LONG
-NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,128 @@
+"""What a format is: its keys, and the way from a file to records.
+
+Checking any config imports every file of this folder, so a format imports its parser inside `records`.
+"""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
+
+from pydantic import BeforeValidator, Field
+
+from onthefly.options import Many, Options
+
+NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+PathText = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
+Paths = Annotated[Many[PathText], Field(min_length=1)]
+
+
+class Record(NamedTuple):
+    """One example. Without texts it is blank, bad or too long, and still keeps its number in the corpus."""
+
+    place: int  # where it begins in its file, in the format's `unit`, from 1
+    texts: Sequence[bytes] = ()  # valid UTF-8: the source, and the target if the corpus is parallel
+    numbers: Sequence[float] = ()  # one for each entry of `fields`
+    fault: str = ""  # what makes it a bad line, and the remedy
+    too_long: bool = False
+
+
+class BadRecord(Exception):
+    """Says what is wrong with a record, and the remedy."""
+
+
+class FileLine(NamedTuple):
+    number: int  # from 1
+    text: bytes  # without the line's end; empty if it is invalid or too long
+    invalid: bool  # as UTF-8
+    too_long: bool
+
+
+class OpenFile(Protocol):
+    """A file to be read once, wherever it lies and however it is packed."""
+
+    label: str  # its name in messages
+    most_records: int | None  # what is left of `max_lines`. No more are taken, so only looking ahead must heed it
+
+    def chunks(self) -> Iterator[bytes]:
+        """The content as UTF-8, unchecked and cut anywhere."""
+
+    def lines(self, most: int | None = None) -> Iterator[FileLine]:
+        """The first `most` lines, checked."""
+
+
+class Format(Options):
+    """A format's fields are keys of a corpus. It derives from one of the three kinds below."""
+
+    key: ClassVar[str]  # the field that chooses this format
+    unit: ClassVar[str] = "line"  # what the place of a record counts
+    order: ClassVar[int] = 100  # among the formats, in messages and in the reference
+
+    @property
+    @abstractmethod
+    def parallel(self) -> bool:
+        """Whether records have a target side."""
+
+
+class FileFormat(Format):
+    """Records are parsed out of the files that `key` names. The cache keeps them, for these values of the keys."""
+
+    # If true, an archive stands for all its members, and all files make one shard, since there may be far more of them
+    # than a process can map.
+    files_are_documents: ClassVar[bool] = False
+
+    @abstractmethod
+    def records(self, file: OpenFile) -> Iterator[Record]:
+        """The file's records in order. A fault of the file as a whole raises `DataError`."""
+
+
+class LineFormat(Format):
+    """Each side has files of its own, with one example a line. Nothing is parsed, so they can be read in place."""
+
+    @property
+    @abstractmethod
+    def paths(self) -> dict[str, list[str]]:
+        """The key and the paths of each side."""
+
+
+class InlineFormat(Format):
+    """The records are in the config itself."""
+
+    label: ClassVar[str]  # stands for a file's name in messages
+
+    @abstractmethod
+    def records(self, longest: int) -> Iterator[Record]:
+        """The records in order. One with a side of more than `longest` bytes is too long."""
+
+    @abstractmethod
+    def about(self, most_records: int | None) -> str:
+        """What `onthefly cache list` calls the first records."""
+
+
+def parse_lines(lines: Iterable[FileLine], parse: Callable[[int, bytes], Record]) -> Iterator[Record]:
+    """Make a record of each line. `parse` gets those that are usable and not blank, and may raise `BadRecord`."""
+    for number, text, invalid, too_long in lines:
+        try:
+            if invalid:
+                raise BadRecord(NOT_UTF8)
+            yield parse(number, text) if text.strip() else Record(number, too_long=too_long)
+        except BadRecord as fault:
+            yield Record(number, fault=str(fault))
+
+
+def encoded(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise BadRecord(f"{text[error.start]!a} is half of a surrogate pair, not a character. Remove it") from None
+
+
+def one_line(text: bytes) -> bytes:
+    """Drop the line breaks at the end and turn the others into spaces, as the index does: no token may hold one."""
+    return text.replace(b"\r\n", b"\n").rstrip(b"\n").replace(b"\n", b" ")
