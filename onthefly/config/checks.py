@@ -73,7 +73,7 @@ def check_transform_names(config: Config, problems: Problems) -> None:
     hidden: dict[tuple[str, str], None] = {}
     for corpus, entry in config.data.items():
         keys = (config.model_fields_set & Config.model_fields.keys()) - (entry.model_extra or {}).keys()
-        keys |= entry.model_fields_set & CorpusConfig.model_fields.keys()
+        keys |= entry.model_fields_set & CorpusConfig.known_keys()
         for name, inline, path in listed(config, corpus):
             if name not in registry.built_in():
                 hidden |= {(name, key): None for key in sorted(keys & options_of([name]) - inline.keys())}
