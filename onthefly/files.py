@@ -1,13 +1,12 @@
 """Small files: reading them as people save them, and writing them whole or not at all."""
 
 import codecs
-import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import BinaryIO
 
 from onthefly.errors import DataError
 
@@ -90,12 +89,3 @@ def naming_write_errors(name: object) -> Iterator[None]:
 
 def _cannot_write(name: object, error: OSError) -> DataError:
     return DataError(f"cannot write {name}: {error.strerror}. Check the folder and its free space.")
-
-
-def try_lock(file: IO[Any]) -> bool:
-    """Become the file's one writer until it is closed. False if another has the lock."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)  # some network file systems have no locks
-    return True

@@ -11,7 +11,8 @@ from typing import Any, TextIO
 
 from onthefly.config.yaml_file import as_yaml
 from onthefly.errors import ConfigError, DataError
-from onthefly.files import expand, read_bytes, replacing, try_lock
+from onthefly.files import expand, read_bytes, replacing
+from onthefly.locks import wait_for_lock
 from onthefly.model.checkpoint import Checkpoint, DamagedCheckpoint, run_started
 
 log = logging.getLogger(__name__)
@@ -95,12 +96,10 @@ class Store:
 
     def _lock(self, file: TextIO) -> None:
         deadline = time.monotonic() + LOCK_SECONDS
-        while not try_lock(file):
-            if time.monotonic() > deadline:
-                raise ConfigError(
-                    f"another job is writing {self.file('step_N.pt')}. Stop it, or choose another save_model."
-                )
-            time.sleep(0.1)
+        if not wait_for_lock(file, give_up=lambda: time.monotonic() > deadline, best_effort=True):
+            raise ConfigError(
+                f"another job is writing {self.file('step_N.pt')}. Stop it, or choose another save_model."
+            )
 
     def _names(self) -> list[str]:
         return [path.name for path in self.folder.glob("*")]

@@ -16,7 +16,8 @@ from typing import Any, BinaryIO
 
 from onthefly.config.translation import TranslateOptions
 from onthefly.errors import ConfigError, DataError
-from onthefly.files import expand, is_special, naming_write_errors, read_bytes, replacing, try_lock
+from onthefly.files import expand, is_special, naming_write_errors, read_bytes, replacing
+from onthefly.locks import try_lock
 
 NOTE_VERSION = 1
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
@@ -63,7 +64,7 @@ def open_destination(options: TranslateOptions, job: dict[str, Any]) -> Iterator
             yield Destination(file, name)
             return
         note = path.with_name(f".{path.name}.unfinished")
-        if not try_lock(file):
+        if not try_lock(file, best_effort=True):
             raise ConfigError(f"another process is writing {name}. Give each job an -output of its own.")
         if path.stat().st_size and note.exists():
             _check_note(note, options, job)

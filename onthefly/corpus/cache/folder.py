@@ -1,14 +1,12 @@
 """The folder of line indexes and unpacked files, which any number of jobs share.
 
-An entry is written under a temporary name and renamed once it is whole. The only locks are `flock` locks on the files
-themselves, so they end with their process and leave nothing behind: exclusive to write or remove, shared to use.
+An entry is written under a temporary name and renamed once it is whole. The only locks are on the files themselves:
+exclusive to write or remove, shared to use.
 """
 
-import fcntl
 import logging
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +17,7 @@ import xxhash
 from onthefly.corpus.cache.entry import VERSION, Entry, EntryWriter
 from onthefly.errors import DataError
 from onthefly.files import expand
+from onthefly.locks import is_at, try_lock, unlock, wait_for_lock
 
 log = logging.getLogger(__name__)
 _OURS = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.v\d+(\.partial)?")
@@ -79,16 +78,10 @@ class Cache:
 
 def remove_unused(path: Path) -> bool:
     """Remove a file of the cache, unless a process is using or writing it. Returns whether it is gone."""
-    try:
-        with path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not _is_at(file, path):
-                return False
-            path.unlink()
-    except BlockingIOError:
-        return False
-    except FileNotFoundError:
-        pass
+    with suppress(FileNotFoundError), path.open("r+b") as file:
+        if not (try_lock(file) and is_at(file, path)):
+            return False
+        path.unlink()
     return True
 
 
@@ -115,34 +108,18 @@ def _claim(path: Path, about: str) -> Iterator[IO[bytes]]:
     """An empty file at `path` that no other process writes. It is removed afterwards, unless it was renamed."""
     while True:
         with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=1 << 20) as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not try_lock(file):
                 log.info("Waiting for another process, which is preparing %s", about)
-                _wait_for_lock(file, path)
-            if not _is_at(file, path):
+                # Once it has left `path` it is an entry, whose users may keep it locked for days.
+                if not wait_for_lock(file, give_up=lambda: not is_at(file, path)):
+                    continue
+            if not is_at(file, path):
                 continue
             try:
                 file.truncate()
                 yield file
                 return
             finally:
-                if _is_at(file, path):
+                if is_at(file, path):
                     path.unlink()
-                fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
-
-
-def _wait_for_lock(file: IO[bytes], path: Path) -> None:
-    """Return with the lock, or once the file has left `path`: as an entry, its users may keep it locked for days."""
-    while _is_at(file, path):
-        time.sleep(0.05)
-        with suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-
-
-def _is_at(file: IO[bytes], path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())
-    except FileNotFoundError:
-        return False
+                unlock(file)

@@ -1,17 +1,17 @@
 """Files as arrays in memory, and noticing when they change."""
 
 import ctypes
-import fcntl
 import mmap
 import os
 import time
 import weakref
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
+from onthefly.locks import is_at, lock_shared
 
 # Python's own mmap keeps a descriptor open for each map, which hundreds of shards cannot afford.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -36,7 +36,7 @@ class MappedFile:
     def content(self) -> Array:
         if self._content is None:
             with open(self.path, "rb", buffering=0) as file:
-                self._prepare(file.fileno())
+                self._prepare(file)
                 self._content = _map(file.fileno())
         return self._content
 
@@ -44,16 +44,16 @@ class MappedFile:
     def address(self) -> int:
         return self.content.ctypes.data
 
-    def _prepare(self, descriptor: int) -> None:
+    def _prepare(self, file: BinaryIO) -> None:
         """Called before the file is mapped."""
 
 
 class PinnedFile(MappedFile):
     """A file of the cache, which nobody removes while it is mapped: the map keeps a shared lock alive."""
 
-    def _prepare(self, descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-        if not os.path.samestat(os.fstat(descriptor), os.stat(self.path)):
+    def _prepare(self, file: BinaryIO) -> None:
+        lock_shared(file)
+        if not is_at(file, self.path):
             raise FileNotFoundError(self.path)
 
 
@@ -82,7 +82,7 @@ class WatchedFile(MappedFile):
         if -tick < age < tick:
             time.sleep(tick - age)
 
-    def _prepare(self, descriptor: int) -> None:
+    def _prepare(self, file: BinaryIO) -> None:
         self.check()
 
 
