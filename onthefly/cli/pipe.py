@@ -4,11 +4,9 @@ import json
 import logging
 import os
 import select
-import signal
 import time
-from contextlib import AbstractContextManager, closing
+from contextlib import closing
 from dataclasses import replace
-from types import FrameType
 
 import numpy as np
 
@@ -19,8 +17,8 @@ from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand, naming_write_errors, read_bytes, replacing
 from onthefly.runtime.dealer import Dealer
-from onthefly.runtime.lifeline import STOP_SIGNALS, handling
 from onthefly.runtime.ranks import resolve_seed
+from onthefly.runtime.signals import SignalExit
 from onthefly.stream.numbering import Portion
 from onthefly.stream.phases import Phases
 from onthefly.stream.state import State, dump, restore
@@ -43,7 +41,7 @@ def write_stream(config: Config, descriptor: int, state_path: str | None = None)
         state = State.fresh(phases, resolve_seed(config.seed, 1), 1)
     writer = _Writer(phases, state, descriptor, state_path)
     writer.save()  # a path that cannot be written shows now, and not after hours
-    with writer.stopping_on_signals(), closing(Dealer(phases, state, [0], TsvBuilder)) as dealer:
+    with writer.signals.installed(), closing(Dealer(phases, state, [0], TsvBuilder)) as dealer:
         try:
             while (portion := dealer.take(0)) is not None:
                 writer.write(portion)
@@ -90,7 +88,7 @@ class _Writer:
         self._phases, self._start, self._descriptor, self._path = phases, state, descriptor, state_path
         self._written: tuple[Portion, int] | None = None  # and the index of the next line
         self._saved_at = time.monotonic()
-        self._busy, self._signal = False, 0
+        self.signals = SignalExit()
         self._room = select.poll()
         self._room.register(descriptor, select.POLLOUT)
 
@@ -102,15 +100,16 @@ class _Writer:
             start = text.offsets[done]
             done = max(done + 1, int(np.searchsorted(text.offsets, start + select.PIPE_BUF, "right")) - 1)
             self._room.poll()
-            self._busy = True
+            self.signals.hold()
             self._write_all(data[start : text.offsets[done]])
             self._written = portion, portion.place.index + done
-            self._rest()
+            self.signals.release()
             if time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
                 self.save()
 
     def save(self) -> None:
-        self._busy, self._saved_at = True, time.monotonic()
+        self.signals.hold()
+        self._saved_at = time.monotonic()
         if self._path:
             place = self._start.place if self._written is None else self._written[0].place_at(self._written[1])
             stored = {
@@ -120,24 +119,7 @@ class _Writer:
             }
             with replacing(self._path) as file:
                 file.write(json.dumps(stored, indent=1).encode())
-        self._rest()
-
-    def stopping_on_signals(self) -> AbstractContextManager[None]:
-        wanted = (*STOP_SIGNALS, signal.SIGHUP)
-        handled = [number for number in wanted if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
-        return handling(handled, self._on_signal)
-
-    def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        """The first one lets a write finish. A second does not, in case the reader has stalled within a long line."""
-        again, self._signal = self._signal, number
-        if again or not self._busy:
-            self._rest()
-
-    def _rest(self) -> None:
-        self._busy = False
-        if number := self._signal:
-            self._signal = 0
-            raise SystemExit(128 + number)
+        self.signals.release()
 
     def _write_all(self, data: memoryview) -> None:
         with naming_write_errors("to standard output"):

@@ -14,7 +14,7 @@ from onthefly.chain import location
 from onthefly.errors import OnTheFlyError
 from onthefly.files import memory_file
 from onthefly.runtime.channel import Channel
-from onthefly.runtime.lifeline import STOP_SIGNALS
+from onthefly.runtime.signals import stop_signals_blocked
 
 # Not multiprocessing, which would import the user's script and with it torch.
 PROGRAM = (
@@ -50,8 +50,7 @@ class Process:
             self.location = location.Location(mmap.mmap(file.fileno(), location.SIZE))
             self.location.excused = True
             numbers = [os.getpid(), theirs.fileno(), file.fileno()]
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the producer can ignore them
-            try:
+            with stop_signals_blocked():
                 self._child = subprocess.Popen(
                     [sys.executable, "-c", PROGRAM, *map(str, numbers), *path],
                     pass_fds=numbers[1:],
@@ -59,8 +58,6 @@ class Process:
                     stdout=2,  # what a transform prints must not end up among a command's output
                     env=environment,
                 )
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def stop(self) -> None:
         self._child.kill()

@@ -3,7 +3,6 @@
 import gc
 import mmap
 import os
-import signal
 import socket
 import sys
 import traceback
@@ -16,7 +15,7 @@ from onthefly.buckets.plan import source_digest
 from onthefly.chain import location
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.channel import Channel
-from onthefly.runtime.lifeline import STOP_SIGNALS, die_with_parent
+from onthefly.runtime.signals import die_with_parent, ignore_stop_signals
 
 
 class _Excuse(event.Listener):
@@ -35,9 +34,7 @@ class _Excuse(event.Listener):
 
 
 def main(parent: int, connection: int, memory: int) -> None:
-    for number in STOP_SIGNALS:  # the trainer finishes its update first, and needs batches for that
-        signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    ignore_stop_signals()  # the trainer finishes its update first, and needs batches for that
     die_with_parent(parent)
     with suppress(EOFError, ConnectionError):
         _serve(Channel(socket.socket(fileno=connection)), location.Location(mmap.mmap(memory, location.SIZE)))

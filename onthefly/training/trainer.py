@@ -9,12 +9,12 @@ from onthefly.buckets.plan import Plan
 from onthefly.errors import OnTheFlyError
 from onthefly.loader import Loader
 from onthefly.model.checkpoint import Checkpoint
+from onthefly.runtime.signals import on_stop_signal
 from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs
 from onthefly.training.learner import Learner
 from onthefly.training.optimizer import learning_rate
 from onthefly.training.reporting import NOTABLE_WAIT, Journal, Sums
-from onthefly.training.signals import on_stop_signal
 from onthefly.training.starting_point import StartingPoint
 from onthefly.training.stopping import Standing
 from onthefly.training.store import Lineage, Store

@@ -16,8 +16,7 @@ from multiprocessing.process import BaseProcess
 
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, OnTheFlyError
-from onthefly.runtime.lifeline import die_with_parent
-from onthefly.training.signals import on_stop_signal
+from onthefly.runtime.signals import die_with_parent, dying_of_interrupt, on_stop_signal
 
 LOOPBACK = "127.0.0.1"
 GRACE_SECONDS = 2
@@ -123,13 +122,11 @@ def _placements(config: Config, ranks: list[int]) -> list[Placement]:
 
 def _run_consumer(load: LoadConsumer, config: Config, place: Placement, reporter: Connection, parent: int) -> None:
     die_with_parent(parent)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     if place.master and place.master[0] == LOOPBACK and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     try:
-        load()(config, place)
-    except KeyboardInterrupt:
-        signal.raise_signal(signal.SIGINT)
+        with dying_of_interrupt():
+            load()(config, place)
     except Exception as error:
         if not isinstance(error, OnTheFlyError):
             error = RuntimeError(f"rank {place.rank} failed:\n{traceback.format_exc()}")
