@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from typing import TextIO
 
 from onthefly.cli.arguments import Parser
 from onthefly.errors import OnTheFlyError
@@ -67,12 +67,17 @@ def configure_logging() -> None:
     logger.setLevel(logging.INFO)
 
 
-class _Console(logging.Handler):
+class _Console(logging.StreamHandler[TextIO]):
+    """Its base class swallows a failure to write, so a closed terminal does not end a run."""
+
     def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr  # which may have been replaced since the last record
+        super().emit(record)
+
+    def format(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
         stamp = logging.Formatter().formatTime(record, "%H:%M:%S")
-        with suppress(OSError):  # a closed terminal must not end a run
-            print(f"[{stamp}] {level}{printable(self.format(record), keep_lines=True)}", file=sys.stderr, flush=True)
+        return f"[{stamp}] {level}{printable(super().format(record), keep_lines=True)}"
 
 
 class _Version(argparse.Action):

@@ -48,6 +48,7 @@ def describe(path: str, with_config: bool = False) -> str:
 def average(paths: Sequence[str]) -> Checkpoint:
     """The mean of the weights, with the config of the checkpoint that has the most updates."""
     latest = _for_translation(Checkpoint.read(paths[0]))
+    # Not swa_utils, whose running mean rounds at each checkpoint, and is longer and no faster in double precision.
     sums = {name: tensor.double() for name, tensor in latest.weights.items()}
     for path in paths[1:]:
         other = _for_translation(Checkpoint.read(path))

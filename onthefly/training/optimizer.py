@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from onthefly.config.training import OptimizerOptions, TrainingOptions
 from onthefly.errors import ConfigError
@@ -121,10 +122,11 @@ class MovingAverage:
         self.options, self.parameters = options, list(model.parameters())
         self.weights = [parameter.detach().clone() for parameter in self.parameters] if options.average_decay else []
 
-    @torch.no_grad()
     def follow(self, step: int) -> None:
         if self.weights and step % self.options.average_every == 0:
-            torch._foreach_lerp_(self.weights, list(self.parameters), max(self.options.average_decay, 9 / (step + 10)))
+            # Not AveragedModel, which takes half as long again and waits for the GPU to read its counter.
+            share = max(self.options.average_decay, 9 / (step + 10))
+            get_ema_multi_avg_fn(1 - share)(self.weights, self.parameters, step)
 
     @contextmanager
     def applied(self) -> Iterator[None]:

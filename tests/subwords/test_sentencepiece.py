@@ -2,6 +2,7 @@ import io
 import math
 import random
 import struct
+import sys
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ import sentencepiece
 from subword_support import Rig, assert_alike, assert_follows, lines_of, segmentations, words_of
 
 from onthefly.errors import DataError, OnTheFlyError
+from onthefly.subwords.sentencepiece.file import SpmFile
 from onthefly.subwords.sentencepiece.transform import SentencePiece
 
 SYLLABLES = ["a", "ba", "na", "la", "ab", "an", "né", "1"]
@@ -225,3 +227,9 @@ def test_a_damaged_file_gives_pieces_or_a_message(model_type):
         except OnTheFlyError:
             outcomes["message"] += 1
     assert outcomes.keys() == {True, "message"}
+
+
+def test_a_failure_to_import_the_models_schema_names_the_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentencepiece.sentencepiece_model_pb2", None)
+    with pytest.raises(OnTheFlyError, match="upgrade protobuf"):
+        SpmFile(b"", "any.model")

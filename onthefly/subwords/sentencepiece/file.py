@@ -1,20 +1,19 @@
 """Reading a SentencePiece model file, and normalising text as it says."""
 
+import importlib
 import re
-import struct
-from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from onthefly.errors import DataError
+from onthefly.errors import DataError, OnTheFlyError
 from onthefly.subwords.joining import NEWLINE
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SPACER
 
 REMEDY = "Use the .model file that SentencePiece wrote, or the transform bpe for a merge file of subword-nmt."
-BUILT_IN_RULES = (b"nmt_nfkc", b"nmt_nfkc_cf", b"nfkc", b"nfkc_cf", b"identity")
+BUILT_IN_RULES = ("nmt_nfkc", "nmt_nfkc_cf", "nfkc", "nfkc_cf", "identity")
 DIVIDER = "\U0010fffd".encode()  # for private use, so no built-in rule changes it
 
 
@@ -22,49 +21,43 @@ class Algorithm(IntEnum):
     UNIGRAM, BPE, WORD, CHAR = 1, 2, 3, 4
 
 
-class Kind(IntEnum):
-    NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = 1, 2, 3, 4, 5, 6
-
-
 class SpmFile:
-    """The library checks the file and normalises. It does not tell all that is in the file, so that is read here."""
+    """The library's processor checks the file and normalises. What it does not tell comes from the protocol buffer."""
 
     def __init__(self, content: bytes, path: str) -> None:
         import sentencepiece
+        from google.protobuf.message import DecodeError
 
         self.scores: dict[str, float] = {}  # of the pieces that text can be split into, unused ones included
         self.unused: set[str] = set()
         self.user_defined: set[str] = set()
+        model = _empty_model()
         self.library = sentencepiece.SentencePieceProcessor()
         try:
             self.library.LoadFromSerializedProto(content)
-            self._read(content)
-        except (RuntimeError, OSError, ValueError, LookupError, TypeError, AttributeError, struct.error) as error:
+            model.ParseFromString(content)
+            self._read(model)
+        except (RuntimeError, OSError, ValueError, LookupError, TypeError, DecodeError) as error:
             raise DataError(f"{path} is not a SentencePiece model, or it is damaged. {REMEDY}") from error
         self._path = path
 
-    def _read(self, content: bytes) -> None:
-        specs: dict[int, dict[int, Any]] = {2: {}, 3: {}}
-        for number, message in _fields(content):
-            if number == 1:
-                piece = dict(_fields(message))
-                self._add(piece[1], struct.unpack("<f", piece.get(2, bytes(4)))[0], piece.get(3, Kind.NORMAL))
-            elif number in specs:
-                specs[number].update(_fields(message))
-        trainer, normalizer = specs[2], specs[3]
-        self.algorithm = Algorithm(trainer.get(3, Algorithm.UNIGRAM))
-        self.spacer_last, self.byte_fallback = bool(trainer.get(24)), bool(trainer.get(35))
-        self.removes_spaces = bool(normalizer.get(4, True))
-        own_rules = bool(normalizer.get(2)) and normalizer.get(1) not in BUILT_IN_RULES
-        self.starts_every_word = bool(normalizer.get(3, True) and normalizer.get(5, True)) and not self.spacer_last
+    def _read(self, model: Any) -> None:
+        kinds = model.SentencePiece
+        usable = {kinds.NORMAL, kinds.USER_DEFINED, kinds.UNUSED}
+        apart = {kinds.USER_DEFINED: self.user_defined, kinds.UNUSED: self.unused}
+        for entry in model.pieces:
+            if (kind := entry.type) in usable:
+                self.scores[piece := entry.piece] = entry.score
+                if kind in apart:
+                    apart[kind].add(piece)
+        trainer, normalizer = model.trainer_spec, model.normalizer_spec
+        self.algorithm = Algorithm(trainer.model_type)
+        self.spacer_last, self.byte_fallback = trainer.treat_whitespace_as_suffix, trainer.byte_fallback
+        self.removes_spaces = normalizer.remove_extra_whitespaces
+        own_rules = bool(normalizer.precompiled_charsmap) and normalizer.name not in BUILT_IN_RULES
+        self.starts_every_word = normalizer.add_dummy_prefix and normalizer.escape_whitespaces and not self.spacer_last
         spans_spaces = bool(re.search(f" |[^\0{SPACER.starts}]{SPACER.starts}", "\0".join(self.scores)))
         self.by_word = self.starts_every_word and not own_rules and not spans_spaces
-
-    def _add(self, spelling: bytes, score: float, kind: int) -> None:
-        if kind in (Kind.NORMAL, Kind.USER_DEFINED, Kind.UNUSED):
-            self.scores[piece := spelling.decode()] = score
-            if kind != Kind.NORMAL:
-                (self.unused if kind == Kind.UNUSED else self.user_defined).add(piece)
 
     def normalize(self, texts: list[str]) -> list[str]:
         texts = [text.replace(NEWLINE, "\n") for text in texts]
@@ -95,22 +88,12 @@ def looks_like_spm(content: bytes) -> bool:
     return content[:3:2] == b"\n\n" and b"\x15" in content[:64]
 
 
-def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
-    """The number and the value of each field of a protocol buffer: an integer, or else its bytes."""
-    at = 0
-    while at < len(message):
-        tag, at = _varint(message, at)
-        if tag & 7 == 0:
-            value, at = _varint(message, at)
-            yield tag >> 3, value
-        else:
-            size, at = _varint(message, at) if tag & 7 == 2 else ({1: 8, 5: 4}[tag & 7], at)
-            yield tag >> 3, message[at : at + size]
-            at += size
-
-
-def _varint(message: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while message[at] > 0x7F:
-        value, shift, at = value | (message[at] & 0x7F) << shift, shift + 7, at + 1
-    return value | message[at] << shift, at + 1
+def _empty_model() -> Any:
+    try:
+        schema = importlib.import_module("sentencepiece.sentencepiece_model_pb2")
+    except Exception as error:  # each release needs a recent protobuf, declares none, and fails in its own way
+        raise OnTheFlyError(
+            f"sentencepiece does not work with the installed protobuf ({error}). Run: pip install --upgrade protobuf. "
+            "If another package needs the old one, run: pip install sentencepiece==0.2.0"
+        ) from error
+    return schema.ModelProto()
