@@ -3,19 +3,24 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, Literal
 
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.errors import NumbaError
 from numba.extending import intrinsic
+
+from onthefly.errors import OnTheFlyError
 
 log = logging.getLogger(__name__)
 Role = Literal["kernel", "helper", "instruction"]
 _ALWAYS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _HELPER: dict[str, Any] = _ALWAYS | {"forceinline": True, "no_cpython_wrapper": True}
+# What Numba says when code needs the runtime that `_nrt` turns off. Its errors have no class for that.
+_SIGNS_OF_ALLOCATION = ("NRT required", "Only accept returning of array passed into the function")
 
 
 def compile_function(original: Callable[..., Any], role: Role, called: dict[str, Any], fingerprint: str) -> Any:
@@ -31,7 +36,24 @@ def compile_function(original: Callable[..., Any], role: Role, called: dict[str,
     dispatcher: Any = numba.njit(nogil=True, **_ALWAYS)(function)
     with suppress(RuntimeError):  # neither the package nor the home folder is writable
         dispatcher._cache = _KernelCache(function, fingerprint)
+    dispatcher.compile = partial(_compile, dispatcher.compile, original)  # which a call with known types never reaches
     return dispatcher
+
+
+def _compile(numba_compile: Callable[[Any], Any], function: Callable[..., Any], signature: Any) -> Any:
+    """Compile a kernel for some types of arguments, and explain a failure that comes from allocating."""
+    try:
+        return numba_compile(signature)
+    except NumbaError as error:
+        if not any(sign in str(error) for sign in _SIGNS_OF_ALLOCATION):
+            raise
+        code = function.__code__
+        raise OnTheFlyError(
+            f"{code.co_filename}, line {code.co_firstlineno}: the kernel {function.__name__}, or a helper that it "
+            "calls, makes a new array, list, dict, set or string. Kernels cannot allocate, because they are compiled "
+            "without reference counts for speed. Make outputs and scratch space in the caller and pass them in, "
+            "and write a loop in place of np.zeros, a.copy(), a + 1, a[mask] or a[1:] = b. Or use numba.njit."
+        ) from error
 
 
 class _KernelCache(FunctionCache):

@@ -48,7 +48,8 @@ class Deferred:
 
     def _used_globals(self) -> dict[str, Any]:
         known = self.function.__globals__
-        return {name: known[name] for name in self.function.__code__.co_names if name in known}
+        names = self.function.__code__.co_names  # attributes too: a kernel `sort` may well call `array.sort`
+        return {name: known[name] for name in names if name in known and known[name] is not self}
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiled(*arguments)
