@@ -1,7 +1,7 @@
 """Running the manual's shell commands on the CPU, with a tiny model and few updates.
 
-Only these are stood in for: `make` and `pip`, which install the project; SLURM's `srun` and `scontrol`; and the reader
-of `onthefly stream`.
+`your-trainer`, which the manual leaves to the reader, is the one program that is made up here. Commands that cannot run
+in this shell are left out by name in tests/docs/test_manual.py.
 """
 
 import multiprocessing
@@ -48,12 +48,7 @@ torchrun() {  # two nodes of two ranks
     for node in "${nodes[@]}"; do wait $node; done
 }
 
-make() { grep -q "^$1:" Makefile; }
-pip() { for extra in $(grep -oP '\[\K[^]]+' <<< "$*" | tr , ' '); do grep -q "^$extra =" setup.cfg; done; }
-scontrol() { echo first; echo second; }
-srun() { for node in 0 1; do SLURM_NNODES=2 SLURM_NODEID=$node bash -c "${4/exec /}" "${@:5}"; done; }
 your-trainer() { head -n 100 | grep -cP '\t'; }
-export -f call onthefly
 """
 
 
@@ -123,8 +118,6 @@ class Shell:
             return status
 
     def run_script(self, path, arguments, patch):
-        if path == "benchmarks/chaos.py":  # which tests/training runs with fewer kills
-            return int(any(f'"{flag}"' not in Path(path).read_text() for flag in arguments[::2]))
         briefly = ["--steps", "1"] if path.startswith("examples/") else BRIEFLY if path == "bin/train.py" else []
         patch.setattr(sys, "argv", [path, *arguments, *briefly])
         patch.syspath_prepend(Path(path).parent.resolve())

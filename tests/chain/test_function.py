@@ -123,7 +123,7 @@ def test_alignments_follow_a_function_or_it_is_stopped(mine, tmp_path):
         sources(data, [f"{mine}:behead"], realign=False)
 
 
-def test_a_chunk_transform_works_by_reference_or_entry_point_and_its_failure_is_traced(mine, monkeypatch):
+def test_a_chunk_transform_works_by_reference_or_by_name_and_its_failure_is_traced(mine, monkeypatch):
     data = {"src": ["a b c"] * 40}
     assert sources(data, [f"{mine}:Backwards"])[2][1] == ["c", "b", "a"]
     monkeypatch.setattr(registry, "installed", lambda: {"backwards": f"{mine}:Backwards"})

@@ -12,7 +12,7 @@ def clone(tmp_path, monkeypatch):
     """A working directory that looks like the repository's root, and takes what the commands write."""
     folder = tmp_path / "clone"
     (folder / "onthefly").mkdir(parents=True)
-    for name in ("benchmarks", "bin", "examples", "onthefly/starter", "data.yaml.example", "Makefile", "setup.cfg"):
+    for name in ("benchmarks", "bin", "examples", "onthefly/starter", "data.yaml.example"):
         (folder / name).symlink_to(ROOT / name)
     monkeypatch.chdir(folder)
     return folder

@@ -1,11 +1,17 @@
 """The manual's commands, configs, code and links work.
 
 test_benchmarks_page.py runs the benchmarks, tests/training the chaos test, and tests/examples the code of library.md.
+Nothing runs the script for SLURM.
 """
 
 import gzip
+import json
 import re
+import shlex
 import shutil
+import subprocess
+import sys
+import sysconfig
 import tomllib
 from contextlib import chdir
 from pathlib import Path
@@ -25,6 +31,8 @@ CLUSTERS = ROOT / "docs/clusters.md"
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 PROGRAMS = ("onthefly", "python", "make", "pip", "cp")
 ONLY_NAMED = ("onmt_build_vocab", "onmt_train", "onmt_translate", "kill", "wc", "srun", "debug_transforms")
+# `make` and `pip` need a whole copy of the tree, and have tests of their own below.
+RUN_APART = re.compile(r"^(?:make|pip|python benchmarks/chaos\.py) .*", re.MULTILINE)
 
 
 def blocks(page, language):
@@ -42,6 +50,12 @@ def inline_commands(page):
         and not span.startswith((*ONLY_NAMED, "python benchmarks/"))
         and (" -" in span or not re.search(rf"^{re.escape(span)}\s", spelled_out, re.MULTILINE))
     ]
+
+
+def commands_of(program):
+    """The different calls of `program` on all the pages, without their comments."""
+    lines = [line for page in PAGES for line in [*"".join(blocks(page, "sh")).splitlines(), *inline_commands(page)]]
+    return sorted({call for line in lines for call in re.findall(rf"(?:^|: )({program} [^#]*[^#\s])", line)})
 
 
 def is_for_several_machines(block):
@@ -87,6 +101,65 @@ def shell(clone):
         machine.kill()
 
 
+@pytest.fixture
+def tree(tmp_path):
+    """A copy of what a clone has for building and installing."""
+    for name in ("onthefly", "docs"):
+        shutil.copytree(ROOT / name, tmp_path / "tree" / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("Makefile", "README.md", "constraints.txt", "pyproject.toml", "setup.cfg"):
+        shutil.copy(ROOT / name, tmp_path / "tree")
+    return tmp_path / "tree"
+
+
+def output_of(command, folder):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def make(target, tree):
+    """With the tests' own environment, which counts as installed, in place of a new .venv."""
+    installed = ["--old-file=.venv/installed", f"BIN={sysconfig.get_path('scripts')}"]
+    return output_of(["make", *installed, target], tree)
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_manual_names_only_these_targets_of_make():
+    assert commands_of("make") == ["make demo", "make docs", "make test"]  # the last is what runs these tests
+
+
+def test_make_demo_goes_from_raw_text_to_translations_that_are_mostly_right(tree):
+    right = re.search(r"(\d+) of 20 unseen sentences are exactly right", make("demo", tree))
+    assert int(right[1]) > 10
+
+
+def test_make_docs_writes_the_reference_pages_as_they_are_committed(tree):
+    for page in (tree / "docs/reference").iterdir():
+        page.unlink()
+    make("docs", tree)
+    assert files_in(tree / "docs/reference") == files_in(ROOT / "docs/reference")
+
+
+@pytest.mark.parametrize("command", commands_of("pip"))
+def test_pip_installs_the_whole_package_and_knows_the_extras(command, tree, tmp_path):
+    """Into a folder of its own, and without the requirements, so that nothing is downloaded."""
+    package, target, report = files_in(tree / "onthefly"), tmp_path / "installed", tmp_path / "report.json"
+    if "git+URL" in command:
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+        for words in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
+            output_of(["git", *words], tree)
+    apart = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", target, "--report", report]
+    output_of([sys.executable, "-m", *shlex.split(command.replace("URL", tree.as_uri())), *apart], tree)
+    [installed] = json.loads(report.read_text())["install"]
+    asked = installed.get("requested_extras", [])
+    assert bool(asked) == ("[" in command) and set(asked) <= set(installed["metadata"]["provides_extra"])
+    assert (target / "bin/onthefly").exists()
+    assert " -e " in command or files_in(target / "onthefly") == package
+
+
 def test_every_block_is_of_a_kind_that_is_tested():
     kinds = {kind for page in PAGES for kind, _ in FENCED.findall(page.read_text())}
     assert kinds <= {"sh", "python", "yaml", "toml", "mermaid", ""}  # the last two are a diagram and a log line
@@ -99,9 +172,9 @@ def test_commands_and_code_succeed(page, trained, clone, shell, request):
             shutil.copy(path, clone)
     elif page.name != "README.md":  # those start from a bare clone
         shutil.copytree(trained, clone, dirs_exist_ok=True)
-    assert shell.run("".join(block for block in blocks(page, "sh") if not is_for_several_machines(block))) == 0
-    for command in inline_commands(page):
-        assert shell.run(command) == 0, command
+    script = "".join(block for block in blocks(page, "sh") if not is_for_several_machines(block))
+    for commands in (script, *inline_commands(page)):
+        assert shell.run(RUN_APART.sub("", commands)) == 0, commands
     if page.name != "library.md":
         exec("\n".join(blocks(page, "python")), {})
 
@@ -110,6 +183,8 @@ def test_commands_and_code_succeed(page, trained, clone, shell, request):
     "block", [*filter(is_for_several_machines, blocks(CLUSTERS, "sh"))], ids=lambda block: block.split()[0]
 )
 def test_two_machines_train_together(block, trained, clone, shell):
+    if "#SBATCH" in block:
+        pytest.skip("the script for SLURM needs a cluster")
     if torch.cuda.is_available() and "torchrun" not in block:
         pytest.skip("autograd does not survive a fork on a machine with a GPU")
     shutil.copytree(trained, clone, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model_*"))

@@ -1,4 +1,5 @@
 import copy
+import multiprocessing
 import pickle
 
 import pytest
@@ -56,11 +57,23 @@ def test_torchs_distributed_checkpoint_saves_and_loads_the_state(settings, tmp_p
     assert signatures(again, 10) == signatures(loader, 10)
 
 
-def test_rank_and_world_size_are_those_of_the_process_group_at_the_first_batch(settings, monkeypatch):
-    loader = onthefly.Loader(settings)
-    for name, value in {"is_initialized": True, "get_rank": 2, "get_world_size": 3}.items():
-        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
-    assert [batch.index for batch in take(loader, 2)] == [2, 5]
+def test_rank_and_world_size_are_those_of_the_process_group_at_the_first_batch(settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def run(rank):
+        torch.set_num_threads(1)  # OpenMP's threads do not come along in a fork
+        loader = onthefly.Loader(settings)
+        torch.distributed.init_process_group("gloo", (tmp_path / "group").as_uri(), rank=rank, world_size=3)
+        assert [batch.index for batch in take(loader, 2)] == [rank, rank + 3]
+        torch.distributed.barrier()
+
+    processes = [multiprocessing.get_context("fork").Process(target=run, args=[rank]) for rank in range(3)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(120)
+        process.kill()
+    assert [process.exitcode for process in processes] == [0, 0, 0]
 
 
 def test_a_rank_outside_the_world_is_refused(settings):

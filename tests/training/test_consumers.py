@@ -148,5 +148,6 @@ def test_a_transforms_exception_ends_every_rank_and_names_its_cause(job):
 
 def test_the_short_chaos_run_ends_with_the_unbroken_weights():
     script = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
-    result = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True, timeout=600)
+    command = [sys.executable, script, "--kills", "4", "--seed", "1"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0 and "bit-identical" in result.stdout, result.stdout + result.stderr
