@@ -145,7 +145,19 @@ def computed(part: EncodedChunk) -> dict[str, Values]:
             values |= {f"{name}.{key}": entry for key, entry in found.items()}
         elif found is not None:
             values[name] = found
+    for label, value in values.items():
+        _check_shape(label, value, part)
     return values
+
+
+def _check_shape(label: str, value: Values, part: EncodedChunk) -> None:
+    field = field_of(label)
+    if len(value) != len(part.chunk):
+        raise ValueError(f"the batch field {label} has {len(value)} values for {len(part.chunk)} examples")
+    if field.layout == "token" and not (
+        isinstance(value, Ragged) and np.array_equal(value.offsets, part.ids[field.side].offsets)
+    ):
+        raise ValueError(f'the batch field {label} must have a value for each token of part.ids["{field.side}"]')
 
 
 def field_of(label: str) -> BatchField:

@@ -26,9 +26,9 @@ class Code(NamedTuple):
     definition: str  # of its own lines alone, which is what the states of release 0.1 hold
 
     @staticmethod
-    def of(value: Callable[..., Any]) -> "Code":
+    def of(name: str, value: Callable[..., Any]) -> "Code":
         definition = definition_of(value)
-        return Code(digest(files_of(value)), "" if definition is None else digest(definition))
+        return Code(digest(files_of(value, name)), "" if definition is None else digest(definition))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Recipe:
     def edited_transforms(self) -> list[str]:
         """The user's transforms whose files are no longer what they were when the recipe was made."""
         own = {step.name: step.definition for step in self.all_steps() if step.name in self.code}
-        return [name for name, definition in own.items() if Code.of(definition).files != self.code[name].files]
+        return [name for name, value in own.items() if Code.of(name, value).files != self.code[name].files]
 
 
 def open_recipe(config: Config, assets: Assets | None = None) -> Recipe:
@@ -63,7 +63,7 @@ def open_recipe(config: Config, assets: Assets | None = None) -> Recipe:
     own = {step.name: step.definition for stages in steps.values() for step in stages[0] if step.is_users}
     if ":" in config.mixing:
         own[config.mixing] = import_object(config.mixing)
-    code = {name: Code.of(value) for name, value in own.items()}  # now, while the files hold what was imported
+    code = {name: Code.of(name, value) for name, value in own.items()}  # now, while the files hold what was imported
     corpora = {name: open_corpus(name, config.data[name], config) for name in names}
     for name, entry in config.data.items():
         if not config.has_target and entry.parallel and entry.path_tgt != entry.path_src:

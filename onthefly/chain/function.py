@@ -151,8 +151,9 @@ class _Function(Transform):
 
     def _chunk(self, before: Chunk, counts: Array, results: list[Example]) -> Chunk:
         parents = np.repeat(np.arange(len(before)), counts)
-        src = self._side([example.src for example in results], before.src.select(parents))
-        tgt = self._side([example.tgt for example in results], before.tgt.select(parents))
+        given = Pair(before.src.select(parents), before.tgt.select(parents))
+        src = self._side([example.src for example in results], given.src, given.tgt)
+        tgt = self._side([example.tgt for example in results], given.tgt, given.src)
         chunk = before.children(counts, src, tgt)
         fields, unset = {}, np.full(len(chunk), np.nan)
         for name in dict.fromkeys([*chunk.fields, *(name for example in results for name in example.fields)]):
@@ -163,7 +164,7 @@ class _Function(Transform):
         links = Ragged.from_lists([[end for link in example.align or () for end in link] for example in results])
         return replace(chunk, fields=fields).with_links(links)
 
-    def _side(self, rows: list[list[str]], parents: Ragged) -> Ragged:
+    def _side(self, rows: list[list[str]], parents: Ragged, opposite: Ragged) -> Ragged:
         """Symbols for tokens. `</s>` is the reserved token if the function reserves it or was given it as such."""
         flat = [token for row in rows for token in row]
         distinct = dict.fromkeys(flat)
@@ -175,17 +176,20 @@ class _Function(Transform):
         side = Ragged.from_lengths(np.fromiter(map(numbers.__getitem__, flat), np.int32, len(flat)), lengths)
         for token, reserved in self.symbols.reserved.items():
             if numbers.get(token, reserved) != reserved:
-                _restore_reserved(side, parents, numbers[token], reserved, token in self.tags)
+                own = np.full(len(side), token in self.tags)
+                if token in self._delimiters:  # it may have been copied, or moved to the other side
+                    own |= parents.sum(parents.values == reserved) + opposite.sum(opposite.values == reserved) > 0
+                _restore_reserved(side, parents, numbers[token], reserved, own)
         return side
 
 
-def _restore_reserved(side: Ragged, parents: Ragged, text: int, reserved: int, own: bool) -> None:
+def _restore_reserved(side: Ragged, parents: Ragged, text: int, reserved: int, own: Array) -> None:
     """Strings do not tell a prefix's `to` from the corpus's: the n-th in a row is what the n-th was before."""
     for row in np.unique(side.rows()[side.values == text]):
         places = side.offsets[row] + np.flatnonzero(side[row] == text)
         were = parents[row][np.isin(parents[row], (text, reserved))][: len(places)]
         side.values[places[: len(were)]] = were
-        side.values[places[len(were) :]] = reserved if own else text
+        side.values[places[len(were) :]] = reserved if own[row] else text
 
 
 def _as_examples(result: Any) -> list[Example]:

@@ -3,7 +3,16 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    Field,
+    ModelWrapValidatorHandler,
+    PositiveInt,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from onthefly.corpus.formats import table
 from onthefly.corpus.formats.format import Format, Paths, PathText
@@ -38,7 +47,7 @@ class CorpusFiles(Options, extra="allow"):
     bad_lines: BadLines | None = None
     """Overrides the top-level `bad_lines` for this corpus."""
 
-    _parallel: bool  # kept, because producers ask for it and lack a registered format
+    _parallel: bool  # for producers, which lack a registered format
 
     @classmethod
     def known_keys(cls) -> set[str]:
@@ -56,7 +65,8 @@ class CorpusFiles(Options, extra="allow"):
     @property
     def parallel(self) -> bool:
         """Whether the corpus has a target side of its own."""
-        return self._parallel
+        known = any((self.__pydantic_extra__ or {}).get(key) is not None for key in table.formats())
+        return self.format.parallel if known else self._parallel
 
     @property
     def aligned(self) -> bool:
@@ -73,6 +83,14 @@ class CorpusFiles(Options, extra="allow"):
     def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
         hidden = {key for key, kinds in table.owners().items() if not kinds[0].model_fields[key].repr}
         return [(key, value) for key, value in super().__repr_args__() if key not in hidden]
+
+    @model_serializer(mode="wrap")
+    def _with_all_keys(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
+        """A dump has the formats' keys as if they were fields."""
+        if info.exclude_unset or info.exclude_defaults or info.exclude_none or info.include is not None:
+            return dump(self)
+        keys = table.owners().keys() - set(info.exclude or ())
+        return {key: table.default_of(key) for key in sorted(keys)} | dump(self)
 
     @model_validator(mode="wrap")
     @classmethod

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from onthefly.buckets.bucket import Order
@@ -57,7 +57,7 @@ class Phases:
         self.settings = Settings(plan, split)
         self._shares = Shares.in_validation(plan.sizes)
         if split == "train":
-            self._shares = Shares.in_training(config, plan.sizes, partial(plan.pipeline, split))
+            self._shares = Shares.in_training(config, plan.sizes, cache(partial(plan.pipeline, split)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process must import a user's mixing from its file."""

@@ -98,12 +98,7 @@ class FilterField(Transform):
         return [options.field] if options.field else []
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        values = chunk.fields.get(self.options.field)
-        if values is None:
-            raise ConfigError(
-                f'it needs the field "{self.options.field}", but the corpus has '
-                f"{', '.join(chunk.fields) or 'none'}. Add it to the corpus's fields."
-            )
+        values = chunk.fields.get(self.options.field, np.full(len(chunk), np.nan))  # a function may have set none
         return chunk.keep((values >= self.low) & (values <= self.high))
 
 

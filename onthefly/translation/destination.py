@@ -1,4 +1,4 @@
-"""Where translations go. A file grows by whole windows, so a run that was stopped can be continued.
+"""Where translations go. A file grows by whole blocks, so a run that was stopped can be continued.
 
 While a file is unfinished, a hidden note beside it says what is being written, so that no later run adds the
 translations of another model or another input to it.

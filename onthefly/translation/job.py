@@ -11,7 +11,7 @@ from onthefly.config.translation import SearchOptions, TranslateOptions, Transla
 from onthefly.errors import DataError
 from onthefly.progress import progress
 from onthefly.translation.destination import check_destination, open_destination
-from onthefly.translation.source import InputBlock, decoded, label_of, open_windows, shard_lines
+from onthefly.translation.source import InputBlock, decoded, label_of, open_blocks, shard_lines
 from onthefly.translation.translator import Translator, drawn_seed
 from onthefly.wording import counted
 
@@ -21,20 +21,20 @@ log = logging.getLogger(__name__)
 def translate_file(options: TranslateOptions) -> None:
     check_destination(options)
     first, last = shard_lines(options.src, *options.part)
-    with open_windows(options.src) as windows:
+    with open_blocks(options.src) as blocks:
         translator = _translator(options)
-        head = next(windows, InputBlock(1, []))  # an input that cannot be read must not cost an existing output
+        head = next(blocks, InputBlock(1, []))  # an input that cannot be read must not cost an existing output
         with open_destination(options, _job(options, translator, head)) as destination:
             if destination.done:
                 log.info("Continuing after the %s that %s has.", counted(destination.done, "line"), destination.label)
             start = position = first + destination.done
             began, total = time.monotonic(), None if last is None else last + 1 - start
             with progress("Translating", total, "lines", delay=1 if options.destination != "-" else 1e9) as advance:
-                for window in chain([head], windows):
-                    wanted = window.between(start, last)
+                for block in chain([head], blocks):
+                    wanted = block.between(start, last)
                     destination.write(_output_lines(translator, wanted, options))
                     advance(len(wanted.lines))
-                    position = window.first + len(window.lines)
+                    position = block.first + len(block.lines)
                     if last is not None and position > last:
                         position = last + 1
                         break
@@ -58,8 +58,8 @@ def _job(options: TranslateOptions, translator: Translator, head: InputBlock) ->
     return options.model_dump(mode="json", include=keys) | {"model": translator.digest(), "input": first_line}
 
 
-def _output_lines(translator: Translator, window: InputBlock, options: TranslateOptions) -> list[str]:
-    if not window.lines:
+def _output_lines(translator: Translator, block: InputBlock, options: TranslateOptions) -> list[str]:
+    if not block.lines:
         return []
-    found = translator.translate_n_best(decoded(window, options.src, options.bad_lines), window.first)
+    found = translator.translate_n_best(decoded(block, options.src, options.bad_lines), block.first)
     return [f"{text}\t{score:.4f}" if options.with_score else text for text, score in chain.from_iterable(found)]

@@ -1,4 +1,4 @@
-"""The lines to translate, a window at a time."""
+"""The lines to translate, a block at a time."""
 
 import logging
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from onthefly.errors import ConfigError, DataError
 from onthefly.files import is_special
 
 log = logging.getLogger(__name__)
-WINDOW_BYTES = 1 << 16
+BLOCK_BYTES = 1 << 16
 LONGEST_LINE = 1 << 20  # bytes; far more than a model reads, so the rest of such a line need not be kept
 
 
@@ -29,16 +29,16 @@ class InputBlock(NamedTuple):
 
 
 @contextmanager
-def open_windows(path: str) -> Iterator[Iterator[InputBlock]]:
-    """Each window holds the whole lines that could be read without waiting, so whoever types one gets an answer."""
+def open_blocks(path: str) -> Iterator[Iterator[InputBlock]]:
+    """Each block holds the whole lines that could be read without waiting, so whoever types one gets an answer."""
     with open_text(path) as file:
-        yield _windows(cast(BufferedIOBase, file), label_of(path))
+        yield _blocks(cast(BufferedIOBase, file), label_of(path))
 
 
-def _windows(file: BufferedIOBase, label: str) -> Iterator[InputBlock]:
+def _blocks(file: BufferedIOBase, label: str) -> Iterator[InputBlock]:
     first, begun = 1, b""
-    while block := file.read1(WINDOW_BYTES):
-        *lines, rest = block.split(b"\n")
+    while piece := file.read1(BLOCK_BYTES):
+        *lines, rest = piece.split(b"\n")
         if lines:
             yield InputBlock(first, [_shortened(begun + lines[0]), *lines[1:]])
             first, begun = first + len(lines), b""
@@ -63,14 +63,14 @@ def shard_lines(path: str, number: int, count: int) -> tuple[int, int | None]:
         return 1, None
     if path == "-" or is_special(path):
         raise ConfigError("-shard counts the lines first, so it cannot read a pipe. Give -src a file.")
-    with open_windows(path) as windows:
-        total = sum(len(window.lines) for window in windows)
+    with open_blocks(path) as blocks:
+        total = sum(len(block.lines) for block in blocks)
     return total * (number - 1) // count + 1, total * number // count
 
 
-def decoded(window: InputBlock, path: str, bad_lines: BadLines) -> list[str]:
+def decoded(block: InputBlock, path: str, bad_lines: BadLines) -> list[str]:
     texts = []
-    for number, line in enumerate(window.lines, window.first):
+    for number, line in enumerate(block.lines, block.first):
         try:
             texts.append(line.decode())
         except UnicodeDecodeError as error:

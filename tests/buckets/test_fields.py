@@ -72,6 +72,12 @@ def test_a_field_says_what_packing_does_with_it(monkeypatch):
         next(Loader(config({"a": numbered("a", 5)}, pack=32)))
 
 
+def test_a_field_of_tokens_must_have_the_shape_of_its_side(monkeypatch):
+    monkeypatch.setitem(FIELDS, "bare", BatchField("bare", "token", "join", lambda part: part.chunk.tgt, ""))
+    with pytest.raises(ValueError, match="bare must have a value for each token"):
+        next(Loader(config({"a": numbered("a", 3)})))
+
+
 def test_packed_rows_keep_the_numbers_of_every_example(tmp_path):
     path = write_lines(tmp_path / "a.tsv", ["a\tb\t0.1", "a a\tb b\t0.5", "a\tb\t0.9"])
     data = {"a": {"path_tsv": path, "fields": {"score": 3}}, "b": {"src": ["c"] * 3}}

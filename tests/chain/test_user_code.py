@@ -49,6 +49,10 @@ def declared_end(example, rng):
     return end(example, rng)
 
 
+def swap(example, rng):
+    return example.replace(src=example.tgt, tgt=example.src + example.src[-1:])
+
+
 def lower(example, rng):
     return example.replace(src=[word.lower() for word in example.src])
 """
@@ -81,6 +85,35 @@ def test_an_edited_constant_is_noticed_on_resuming(mine, caplog, keys, file, old
     (path,) = mine.parent.glob(file)
     notice, _ = resumed(keys, keys, caplog, lambda: path.write_text(path.read_text().replace(old, new)))
     assert f"the {next(iter(keys))} changed" in notice
+
+
+@pytest.mark.parametrize(
+    ("reference", "edited"), [("maker.py:f", "maker.py"), ("{package}.noise:f", "{package}/constants.py")]
+)
+def test_a_constant_given_to_a_factory_or_kept_in_a_package_counts(mine, caplog, monkeypatch, reference, edited):
+    monkeypatch.syspath_prepend(mine.parent)
+    package = f"package_{mine.parent.name}"
+    Path(package).mkdir()
+    files = {
+        "maker.py": f"from {package}.factory import make\nf = make('x')",
+        f"{package}/__init__.py": "",
+        f"{package}/factory.py": "def make(word):\n    return lambda example, rng: example.replace(src=[word])",
+        f"{package}/constants.py": "WORD = 'x'",
+        f"{package}/noise.py": f"from {package}.constants import WORD\ndef f(example, rng):\n    return example",
+    }
+    for name, text in files.items():
+        Path(name).write_text(text)
+    keys, path = {"transforms": [reference.format(package=package)]}, Path(edited.format(package=package))
+    notice, _ = resumed(keys, keys, caplog, lambda: path.write_text(path.read_text().replace("'x'", "'y'")))
+    assert "the transforms changed" in notice
+
+
+def test_an_edit_that_this_process_has_not_imported_gets_a_warning(mine, caplog):
+    for path, stale in ((None, False), (mine, False), (next(mine.parent.glob("beside_*.py")), True)):
+        if path:
+            path.write_text(path.read_text() + "# edited")
+        Loader(config(DATA, transforms=["mine.py:repeat"]))
+        assert ("was edited after it was imported" in caplog.text) == stale
 
 
 def test_code_counts_by_its_content_and_not_by_its_path(mine, caplog):
@@ -117,6 +150,12 @@ def test_a_field_that_a_function_sets_reaches_the_batch_and_later_steps(mine):
     assert sorted(batch.line) == list(range(1, 41, 2))
 
 
+def test_a_chunk_in_which_no_example_has_the_field_is_filtered_like_any_other(mine):
+    keys = {"field": "w", "min": 0.1, "epochs": 1, "bucket_size": 1}
+    batches = take(Loader(config(DATA, transforms=["mine.py:weigh", "filter_field"], **keys)))
+    assert sorted(batch.line[0] for batch in batches) == list(range(1, 41, 2))
+
+
 def test_a_field_that_is_no_number_is_an_error(mine):
     with pytest.raises(TransformError, match=r"line 1: .*example.fields\['w'\] must be a number, not 'high'"):
         Loader(config(DATA, transforms=[{"mine.py:weigh": {"value": "high"}}]))
@@ -129,6 +168,13 @@ def test_an_end_token_that_a_function_adds_is_that_token_or_an_error(mine, hub_f
             next(Loader(config(DATA, transforms=steps, **keys)))
     batch = next(Loader(config(DATA, transforms=["mine.py:declared_end", "huggingface"], **keys)))
     assert set(batch.src[np.arange(len(batch.line)), batch.src_lengths - 1]) == {1}
+
+
+def test_an_end_token_that_a_function_moves_or_copies_is_still_that_token(mine):
+    loader = Loader(
+        config({"a": {"src": ["a"], "tgt": ["b"]}}, transforms=["suffix", "mine.py:swap"], src_suffix="</s>")
+    )
+    assert next(loader).tgt[0, -3:].tolist() == [loader.vocabs.tgt.eos] * 3
 
 
 def test_an_end_token_that_comes_from_the_line_stays_text(mine):

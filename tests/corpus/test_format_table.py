@@ -45,6 +45,21 @@ def test_messages_name_the_file_and_the_record(desk, cards):
     assert [corpus.where(row) for row in (2, 3, 5)] == ["cards/1, card 3", "cards/2, card 1", "cards/2, card 3"]
 
 
+def test_a_new_revision_of_a_format_reads_the_file_again(desk, cards, monkeypatch):
+    keys, records = cards | {"max_lines": 1}, Cards.records
+    assert desk.src(**keys) == ["a"]
+    monkeypatch.setattr(Cards, "records", lambda *given: (r._replace(texts=r.texts[::-1]) for r in records(*given)))
+    monkeypatch.setattr(Cards, "revision", 1)
+    assert desk.src(**keys) == ["A"]
+
+
+def test_a_formats_keys_act_as_fields_of_the_corpus():
+    loaded = load_config({"data": {"a": {"path_src": "a", "path_tgt": "b"}}})
+    assert not loaded.data["a"].model_copy(update={"path_tgt": None}).parallel
+    dumped = loaded.model_dump()["data"]["a"]
+    assert dumped["path_tsv"] is None and dumped["path_tgt"] == ["b"]
+
+
 def test_the_cache_tells_options_apart_but_not_the_names_in_the_code(desk, cards):
     desk.write("a", "a\nA\n1\n--\nb\n==\nc\nC\n3\n")
     assert desk.src(path_cards="a", bad_lines="skip") == ["a", ""]

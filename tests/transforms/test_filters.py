@@ -45,7 +45,6 @@ def test_a_field_range_includes_its_ends_and_no_missing_value(limits, kept):
         ("filter_regex", {"pattern": "(a"}, "not a regular expression"),
         ("filter_field", {"field": "score"}, "a field and a range"),
         ("filter_field", {"field": "score", "min": 1, "max": 0}, "keep nothing"),
-        ("filter_field", {"field": "scroe", "min": 1}, '"scroe", but the corpus has score'),
     ],
 )
 def test_mistakes_are_explained(name, options, message):

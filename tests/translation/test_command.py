@@ -22,7 +22,7 @@ SAMPLING = ["-random_sampling_topk", "-1", "-min_length", "3"]
 def translate(make_checkpoint, lines, tmp_path, monkeypatch, capsys):
     """Runs the command on in.txt, a few lines to a window. Gives the output's lines, or an expected error."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(source, "WINDOW_BYTES", 40)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 40)
     make_checkpoint()
     (tmp_path / "in.txt").write_text("\n".join([*lines[:4], "", *lines[4:]]) + "\n")
 

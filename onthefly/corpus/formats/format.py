@@ -62,6 +62,7 @@ class Format(Options):
 
     key: ClassVar[str]  # the field that chooses this format
     unit: ClassVar[str] = "line"  # what the place of a record counts
+    revision: ClassVar[int] = 0  # raise it when the same file gives other records, or the cache serves the old ones
     order: ClassVar[int] = 100  # among the formats, in messages and in the reference
 
     @property

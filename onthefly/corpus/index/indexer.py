@@ -146,7 +146,9 @@ class Indexer:
         return ShardWriter(writer, self.strict, 1 + self._format.parallel, self._numbers)
 
     def _get(self, subject: object, state: object, about: str, write: Callable[[EntryWriter], None]) -> Entry:
-        entry = self.cache.get(subject, state, about, write)
+        entry = self.cache.get(
+            subject, (state, revision) if (revision := self._format.revision) else state, about, write
+        )
         if self.strict and entry.notes["fault"]:  # indexed for a corpus that skips bad lines
             raise bad_line(entry.notes["fault"])
         return entry
