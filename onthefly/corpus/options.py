@@ -107,7 +107,7 @@ class CorpusFiles(Options, extra="allow"):
                 found: list[Any] = error.errors() if isinstance(error, ValidationError) else []
                 raise ValidationError.from_exception_data(more.title, found + more.errors()) from None
             raise
-        files = check_fields(format.model_dump(exclude_unset=True) | others)
+        files = check_fields(format.model_dump(exclude_defaults=True) | others)
         files._parallel = format.parallel
         if files.aligned and not files.parallel:
             raise ValueError("path_align needs a corpus with a source and a target side")

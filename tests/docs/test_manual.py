@@ -104,7 +104,7 @@ def shell(clone):
 @pytest.fixture
 def tree(tmp_path):
     """A copy of what a clone has for building and installing."""
-    for name in ("onthefly", "docs"):
+    for name in ("onthefly", "docs", "tools"):
         shutil.copytree(ROOT / name, tmp_path / "tree" / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("Makefile", "README.md", "constraints.txt", "pyproject.toml", "setup.cfg"):
         shutil.copy(ROOT / name, tmp_path / "tree")
