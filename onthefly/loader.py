@@ -11,8 +11,8 @@ import numpy as np
 from onthefly.batch import Batch, make_batch
 from onthefly.buckets.bucket import Bucket
 from onthefly.buckets.builder import Builder
-from onthefly.buckets.fields import shaped
 from onthefly.buckets.plan import Plan
+from onthefly.buckets.rows.fields import shaped
 from onthefly.chain.location import Location
 from onthefly.config.load import ConfigSource, load_config
 from onthefly.config.schema import Config, Split

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onthefly.buckets.fields import FIELDS, BatchField
+from onthefly.buckets.rows.fields import FIELDS, BatchField
 
 PACKING = {
     "join": "The examples end to end",

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from onthefly.buckets.arrangement import Arrangement
 from onthefly.buckets.bucket import Bucket, Contents, Order
-from onthefly.buckets.examples import Examples
-from onthefly.buckets.fields import EncodedChunk, computed
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.plan import Plan
+from onthefly.buckets.rows.arrangement import Arrangement
+from onthefly.buckets.rows.examples import Examples
+from onthefly.buckets.rows.fields import EncodedChunk, computed
 from onthefly.buckets.unknown import UnknownCheck
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location

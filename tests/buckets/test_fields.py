@@ -11,13 +11,13 @@ import torch
 from streams import config, numbered, take, write_lines
 
 from onthefly import Batch, ConfigError, Loader, OnTheFlyError
-from onthefly.buckets.fields import FIELDS, BatchField
+from onthefly.buckets.rows.fields import FIELDS, BatchField
 
 ROOT = Path(__file__).parents[2]
 TOY_FIELDS = """
 import numpy as np
 
-from onthefly.buckets.fields import FIELDS, BatchField
+from onthefly.buckets.rows.fields import FIELDS, BatchField
 
 
 def halves(part):

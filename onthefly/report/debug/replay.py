@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from onthefly.buckets.builder import Builder
-from onthefly.buckets.fields import shaped
 from onthefly.buckets.plan import Plan
+from onthefly.buckets.rows.fields import shaped
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
 from onthefly.kernels.kernel import Array

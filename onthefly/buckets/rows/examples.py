@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onthefly.buckets.fields import Values, field_of
+from onthefly.buckets.rows.fields import Values, field_of
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import Pair

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from onthefly.buckets import batching
-from onthefly.buckets.examples import Examples
-from onthefly.buckets.fields import FIELDS, BatchField, field_of
-from onthefly.buckets.packing import pack
+from onthefly.buckets.rows import batching
+from onthefly.buckets.rows.examples import Examples
+from onthefly.buckets.rows.fields import FIELDS, BatchField, field_of
+from onthefly.buckets.rows.packing import pack
 from onthefly.config.stream import BatchOptions
 from onthefly.errors import ConfigError
 from onthefly.kernels.kernel import Array

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onthefly.buckets.copying import COPY_PADDING, copy_ids
+from onthefly.buckets.rows.copying import COPY_PADDING, copy_ids
 from onthefly.chain.chunk import Chunk
 from onthefly.config.stream import BatchOptions
 from onthefly.kernels.kernel import Array

@@ -1,0 +1,1 @@
+"""From examples to the rows of batches: their fields, packing, sorting and cutting."""
