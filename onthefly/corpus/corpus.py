@@ -11,6 +11,7 @@ import xxhash
 from onthefly.corpus.cache.entry import Entry, EntryWriter
 from onthefly.corpus.cache.folder import Cache
 from onthefly.corpus.index.column import Column, RowsByShard
+from onthefly.corpus.index.flattening import flattened
 from onthefly.corpus.index.indexer import Indexer
 from onthefly.corpus.index.links import explain, misaligned, parse_links
 from onthefly.corpus.index.scan import BAD, LONG
@@ -61,13 +62,15 @@ class Corpus:
         self.size = int(self._firsts[-1])
         self.aligned = "path_align" in shards
         self.parallel = len(self._columns) > 1
-        self.digest = self._digest()
+        self.digest = self._digest()  # of the text with each record on one line
+        raw = [shard.entry.notes["raw_digest"] for shard in self._shards]
+        self.raw_digest = xxhash.xxh3_128_hexdigest(ascii((self.digest, raw)).encode()) if any(raw) else self.digest
 
-    def read(self, rows: Array) -> Lines:
-        """The lines with these numbers, from 0, in any order and with any repeats."""
+    def read(self, rows: Array, raw: bool = False) -> Lines:
+        """The lines with these numbers, from 0, in any order and with any repeats. Only `raw` ones hold line breaks."""
         by_shard = RowsByShard.of(rows, self._firsts)
         with _naming(self.name):
-            texts, flags = self._read_columns(by_shard)
+            texts, flags = self._read_columns(by_shard, raw)
             flags[self._misaligned(rows)] |= BAD
             fields = self._read_fields(by_shard)
         skipped = {}
@@ -116,8 +119,10 @@ class Corpus:
                     raise bad_line(self._link_fault(wrong[0]))
                 _report_bad(self.name, len(wrong), self.size, self._link_fault(wrong[0]))
 
-    def _read_columns(self, by_shard: RowsByShard) -> tuple[list[Ragged], Array]:
+    def _read_columns(self, by_shard: RowsByShard, raw: bool = False) -> tuple[list[Ragged], Array]:
         texts, flags = zip(*(column.read(by_shard) for column in self._columns), strict=True)
+        if not raw and self.raw_digest != self.digest:
+            texts = tuple(flattened(text, self._shards[0].entry.notes["running"]) for text in texts)
         return list(texts), np.bitwise_or.reduce(flags)
 
     def _read_fields(self, by_shard: RowsByShard) -> dict[str, Array]:

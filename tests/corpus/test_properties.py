@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from onthefly.corpus.formats.running_text import RunningText
+from onthefly.corpus.index.flattening import flattened
 from onthefly.corpus.index.links import misaligned, parse_links
 from onthefly.corpus.index.scan import BAD, LONG, _is_utf8, scan
 from onthefly.errors import OnTheFlyError
@@ -131,7 +132,9 @@ def test_blocks_hold_as_many_whole_words_as_fit(content, cuts, size):
     for match in re.finditer(rf"[^ \n](?:.{{0,{size - 1}}}(?=[ \n]|\Z)|.{{{size - 1}}})", text, re.DOTALL):
         expected.append((match[0].replace("\n", " ").rstrip(" "), 1 + text.count("\n", 0, match.start())))
     records = RunningText(txt_block_size=size).records(SimpleNamespace(chunks=lambda: in_chunks(content, cuts)))
-    assert [(record.texts[0].decode(), record.place) for record in records] == expected
+    blocks = [(record.texts[0].decode(), record.place) for record in records]
+    assert [(block.strip(" \n").replace("\n", " "), place) for block, place in blocks] == expected
+    assert not expected or "".join(block for block, _ in blocks) == text
 
 
 link_lines = st.lists(st.sampled_from(["0-0 ", "1-0 ", "0-2", " ", "\t", "-", "1", "9" * 9, "p", "٣"]), max_size=6).map(
@@ -211,3 +214,20 @@ def test_every_path_gives_lines_or_an_error_for_the_user(fresh_desk, parts):
     desk.write("x", desk.archive("zip", {"a/x": b"line\n"}))
     with suppress(OnTheFlyError, ValidationError):
         assert set(desk.src(path_src="./" + "".join(parts))) == {"line"}
+
+
+@given(st.lists(st.text("a \r\n"), min_size=1), st.booleans())
+def test_flattening_equals_its_rule_on_strings(texts, running):
+    def rule(text):
+        return (text.strip(" \n") if running else text.replace("\r\n", "\n").rstrip("\n")).replace("\n", " ")
+
+    assert flattened(Ragged.from_strings(texts), running).strings() == [*map(rule, texts)]
+
+
+def test_the_cache_keeps_white_space_and_hashes_it_apart(desk):
+    text = "\n  def f():\n\treturn  1\n\n"
+    blocks = desk.open(path_txt=desk.write("a", text), txt_block_size=7)
+    assert "".join(blocks.read(np.arange(blocks.size), raw=True).src.strings()) == text
+    broken, spaced = desk.open(src=["a\nb"]), desk.open(src=["a b"])
+    assert broken.read(np.array([0]), raw=True).src.strings() == ["a\nb"]
+    assert broken.digest == spaced.digest == spaced.raw_digest != broken.raw_digest

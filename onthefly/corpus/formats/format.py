@@ -62,6 +62,7 @@ class Format(Options):
 
     key: ClassVar[str]  # the field that chooses this format
     unit: ClassVar[str] = "line"  # what the place of a record counts
+    running: ClassVar[bool] = False  # whether records are blocks of running text, each with the gap before it
     revision: ClassVar[int] = 0  # raise it when the same file gives other records, or the cache serves the old ones
     order: ClassVar[int] = 100  # among the formats, in messages and in the reference
 
@@ -122,8 +123,3 @@ def encoded(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError as error:
         raise BadRecord(f"{text[error.start]!a} is half of a surrogate pair, not a character. Remove it") from None
-
-
-def one_line(text: bytes) -> bytes:
-    """Drop the line breaks at the end and turn the others into spaces, as the index does: no token may hold one."""
-    return text.replace(b"\r\n", b"\n").rstrip(b"\n").replace(b"\n", b" ")

@@ -14,7 +14,7 @@ _GAP = re.compile(r"[ \n]*")
 class RunningText(FileFormat):
     key = "path_txt"
     order = 4
-    files_are_documents = True
+    files_are_documents = running = True
 
     path_txt: Paths | None = None
     """Running text, which is cut into blocks between words. Each file of a folder or an archive is one document."""
@@ -26,10 +26,9 @@ class RunningText(FileFormat):
         return False
 
     def records(self, file: OpenFile) -> Iterator[Record]:
-        for line, block in _blocks(_decoded(file.chunks()), self.txt_block_size):
+        for line, gap, block in _blocks(_decoded(file.chunks()), self.txt_block_size):
             try:
-                # Not left to the index, which would take a CR that is text for part of a line break.
-                yield Record(line, [block.replace("\n", " ").encode()])
+                yield Record(line, [gap.encode() + block.encode()])
             except UnicodeEncodeError as error:
                 yield Record(line + block.count("\n", 0, error.start), fault=NOT_UTF8)
 
@@ -44,19 +43,28 @@ def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
     yield (held + decoder.decode(b"", final=True)).removesuffix("\r")
 
 
-def _blocks(texts: Iterator[str], size: int) -> Iterator[tuple[int, str]]:
-    """As many whole words as fit in `size` characters, again and again. Only a longer word is cut."""
-    text, at, line, more = "", 0, 1, True
+def _blocks(texts: Iterator[str], size: int) -> Iterator[tuple[int, str, str]]:
+    """As many whole words as fit in `size` characters, again and again. Only a longer word is cut.
+
+    Each block comes with its line and the white space before it. The last has that after it too.
+    """
+    text, at, line, more, gap = "", 0, 1, True, ""
+    last = None
     while more or at < len(text):
         start = at + len(_GAP.match(text, at)[0])  # type: ignore[index]  # it always matches
         line += text.count("\n", at, start)
+        gap += text[at:start]
         at, end = start, start + size
         if more and end >= len(text):
             following = next(texts, None)
             text, at, more = text[at:] + (following or ""), 0, following is not None
         elif at < len(text):
-            gap = max(text.rfind(" ", at, end + 1), text.rfind("\n", at, end + 1))
-            block = text[at : gap if end < len(text) and gap > 0 else end].rstrip(" \n")
-            yield line, block
+            cut = max(text.rfind(" ", at, end + 1), text.rfind("\n", at, end + 1))
+            block = text[at : cut if end < len(text) and cut > 0 else end].rstrip(" \n")
+            if last:
+                yield last
+            last, gap = (line, gap, block), ""
             line += block.count("\n")
             at += len(block)
+    if last:
+        yield last[0], last[1], last[2] + gap

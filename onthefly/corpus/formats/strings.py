@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from onthefly.corpus.formats.format import BadRecord, InlineFormat, Record, encoded, one_line
+from onthefly.corpus.formats.format import BadRecord, InlineFormat, Record, encoded
 from onthefly.wording import counted
 
 
@@ -31,7 +31,7 @@ class StringLists(InlineFormat):
             except BadRecord as fault:
                 yield Record(number, fault=str(fault))
             else:
-                too_long = any(len(one_line(text)) > longest for text in texts)
+                too_long = any(len(text.replace(b"\r\n", b"\n").rstrip(b"\n")) > longest for text in texts)
                 yield Record(number, too_long=True) if too_long else Record(number, texts)
 
     def about(self, most_records: int | None) -> str:

@@ -13,7 +13,8 @@ from onthefly.corpus.cache.folder import Cache
 from onthefly.corpus.formats.format import FileFormat, InlineFormat, LineFormat
 from onthefly.corpus.index.opening import OpenSource
 from onthefly.corpus.index.scan import scan
-from onthefly.corpus.index.shard import Shard, ShardWriter, bad_line
+from onthefly.corpus.index.shard import Shard, bad_line
+from onthefly.corpus.index.writer import ShardWriter
 from onthefly.corpus.options import CorpusFiles, ReadOptions
 from onthefly.corpus.sources.compression import as_utf8, is_plain
 from onthefly.corpus.sources.paths import Finder
@@ -143,7 +144,7 @@ class Indexer:
         return Shard(format.label, entry, entry, 0, unit=format.unit)
 
     def _record_writer(self, writer: EntryWriter) -> ShardWriter:
-        return ShardWriter(writer, self.strict, 1 + self._format.parallel, self._numbers)
+        return ShardWriter(writer, self.strict, 1 + self._format.parallel, self._numbers, self._format.running)
 
     def _get(self, subject: object, state: object, about: str, write: Callable[[EntryWriter], None]) -> Entry:
         entry = self.cache.get(
