@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -35,6 +35,50 @@ class Batch:
     tgt_positions: Tensor = None
     members: Tensor = None
     member_extra: dict[str, Tensor] = field(default_factory=dict)
+    row_mask: Tensor = None
+    loss_mask: Tensor = None  # like `tgt`: 1 where that token is to be learned
+
+    def model_inputs(self, model: Any = None) -> dict[str, Any]:
+        """The keyword arguments of a Transformers model, as in `model(**batch.model_inputs(model)).loss`.
+
+        A batch without a source is for a causal model, and may be packed. One with a source is for an encoder-decoder
+        model, and may not. Padding, the first token of each segment, what `loss_mask` excludes and all of a filler
+        carry no loss. Where that leaves nothing, the gradient is 0. So is a causal model's loss, whereas T5 and its
+        like give NaN: report `loss.nan_to_num()`.
+
+        Give the `model` to have it checked, once, on a few tokens. Some, such as BLOOM and Mamba, let packed documents
+        see each other, which is then an error. With `fixed_shape` it also spares flash attention much work.
+        """
+        self._require_torch("model_inputs")
+        from onthefly.model_inputs import arguments, checks
+
+        learned = self._present("tgt") & (not self.filler)
+        if self.loss_mask is not None:
+            learned &= self.loss_mask != 0
+        packed = self.tgt_segments is not None
+        if self.src is not None:
+            if packed:
+                raise OnTheFlyError("the encoder-decoder models of Transformers cannot take packed rows. Remove pack.")
+            found = arguments.pairs(self.src, self.src_lengths, self.tgt, learned, self.loss_mask is not None)
+            if model is not None:
+                checks.check_encoder_decoder(model, found)
+            return found
+        if model is not None:
+            checks.check_causal(model, packed, self.tgt.device)
+        if not packed:
+            return arguments.padded_rows(self.tgt, self.tgt_lengths, learned)
+        fixed = self.row_mask is not None and (model is None or not checks.uses_flash_attention(model))
+        return arguments.packed_rows(self.tgt, self.tgt_lengths, self.tgt_positions, learned, fixed)
+
+    def token_corpus(self, side: Literal["src", "tgt"] = "tgt") -> Tensor:
+        """Shaped like that side: each token's index into `loader.corpus_names`, or -1 for padding."""
+        if side not in ("src", "tgt") or getattr(self, side) is None:
+            raise OnTheFlyError(f'this batch has no side {side!r}. Ask for "tgt".')
+        corpus = self.corpus[:, None]
+        if self.members is not None:
+            earlier = (self.members[:, 0] < self._range(len(self.tgt))[:, None]).sum(1)
+            corpus = self.members[:, 1][earlier[:, None] + getattr(self, f"{side}_segments") - 1]
+        return (corpus + 1) * self._present(side) - 1
 
     def to(self, device: Any, non_blocking: bool = False) -> "Batch":
         return self._map("to", lambda tensor: tensor.to(device, non_blocking=non_blocking))
@@ -42,11 +86,24 @@ class Batch:
     def pin_memory(self) -> "Batch":
         return self._map("pin_memory", lambda tensor: tensor.pin_memory())
 
-    def _map(self, method: str, change: Callable[[Tensor], Tensor]) -> "Batch":
+    def _present(self, side: str) -> Tensor:
+        return self._range(getattr(self, side).shape[1]) < getattr(self, f"{side}_lengths")[:, None]
+
+    def _range(self, size: int) -> Tensor:
+        if isinstance(self.tgt, np.ndarray):
+            return np.arange(size)
+        import torch
+
+        return torch.arange(size, device=self.tgt.device)
+
+    def _require_torch(self, method: str) -> None:
         if isinstance(self.tgt, np.ndarray):
             raise OnTheFlyError(
                 f"Batch.{method}() works on torch tensors, but this batch holds NumPy arrays. Remove output: numpy."
             )
+
+    def _map(self, method: str, change: Callable[[Tensor], Tensor]) -> "Batch":
+        self._require_torch(method)
         changed = copy(self)
         for name, value in vars(self).items():
             if isinstance(value, dict):

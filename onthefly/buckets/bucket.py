@@ -25,6 +25,9 @@ class Contents:
     tokens: Array  # for each example, its tokens on both sides
     cells: Array  # for each batch, its tokens and its padding
     tally: Tally  # the work on the bucket as a whole
+    # An example that is cut is listed in the last batch that has a part of it. For each batch and corpus, this is what
+    # to add to the sum of `tokens` to get the tokens that the batch really holds.
+    carried: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Building a bucket of batches from an order: a producer's whole job."""
 
+import logging
+
 import numpy as np
 
 from onthefly.buckets.bucket import Bucket, Contents, Order
@@ -20,6 +22,8 @@ from onthefly.tokens.random import key_of
 from onthefly.tokens.reserved import BOS
 from onthefly.tokens.scheme import SIDES, Pair, SideName
 from onthefly.tokens.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
 
 
 class Builder:
@@ -63,15 +67,17 @@ class Builder:
             return self._batch(examples, key_of(order.seed, repr(order.spans)), tally)
 
     def fitting(self, name: str, chunk: Chunk, tally: Tally) -> Chunk:
-        """Drop the examples that no batch can hold. Validation keeps them, each in a batch of its own."""
+        """Drop the examples that no batch can hold. Validation keeps them, each in a batch of its own, if it may."""
         options = self._options
         limits = [options.pack] * bool(options.pack) + [self._size] * (options.batch_type == "tokens")
-        if not self._training or not limits:
+        if not (self._training or options.fixed_shape) or not limits or options.pack_mode != "whole":
             return chunk
         target = chunk.tgt if options.has_target else chunk.src
         fits = np.maximum(chunk.src.lengths, target.lengths + 2) <= min(limits)
         reason = "longer than pack" if min(limits) == options.pack else "longer than batch_size"
         tally.add(len(chunk) - fits.sum(), name, "dropped", reason)
+        if not self._training and not fits.all():
+            log.warning('validation set "%s": fixed_shape leaves out what is %s: %d.', name, reason, (~fits).sum())
         return chunk.keep(fits)
 
     def encode(self, name: str, chunk: Chunk, tally: Tally) -> Examples:
@@ -89,12 +95,12 @@ class Builder:
 
     def _batch(self, examples: Examples, key: int, tally: Tally) -> Bucket:
         arrangement = Arrangement.of(examples, self._options, self._size, key if self._training else None)
-        held = arrangement.examples
+        held, carried = arrangement.completed(), arrangement.carried(examples)
         tokens = np.add(*examples.lengths())[held.values].astype(np.int32)
         corpus = held.with_values(examples.numbers["corpus"][held.values])
         arrays = arrangement.arrays(examples, self._plan.vocabs)
         cells = np.sum([arrays[side].lengths for side in SIDES if side in arrays], axis=0)
-        return Bucket(arrays, Contents(corpus, tokens, cells, tally))
+        return Bucket(arrays, Contents(corpus, tokens, cells, tally, carried))
 
     def _unknown_check(self) -> UnknownCheck:
         config = self._plan.config

@@ -136,6 +136,12 @@ class BatchOptions(Options):
     """Likewise for the target, not counting `<s>` and `</s>`."""
     pack: NonNegativeInt = 0
     """Fill rows of this length with several examples each, and give segment ids and positions. 0 is off."""
+    pack_mode: Literal["whole", "split", "concat"] = "whole"
+    """`whole` drops an example that is longer than a row. `split` cuts only those, and fits the parts into rows.
+    `concat` joins all examples end to end and cuts at each row's end. Both need `model_task: lm`."""
+    fixed_shape: bool = False
+    """Pad all batches to one shape, with empty rows if need be. Rows are as wide as `pack`, or else as
+    `src_seq_length_trunc` and `tgt_seq_length_trunc`, with two more places in `batch.tgt` for its start and end."""
     dynamic_dict: bool = False
     """Add `batch.src_copy` and `batch.tgt_copy`: ids in a vocabulary of each example's own source tokens."""
 
@@ -151,6 +157,38 @@ class BatchOptions(Options):
         if self.dynamic_dict and (self.pack or self.model_task == "lm"):
             raise ValueError("dynamic_dict needs one source in each row. Remove it, or remove pack and model_task: lm")
         return self
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        if self.pack_mode != "whole" and not self.pack:
+            raise ValueError(f"pack_mode: {self.pack_mode} needs the length of a row. Add it, as in pack: 2048")
+        if self.pack_mode != "whole" and self.has_target:
+            raise ValueError(
+                f"pack_mode: {self.pack_mode} cuts examples, but a pair has no known place to cut. "
+                "Remove it, or set model_task: lm"
+            )
+        if not self.fixed_shape:
+            return self
+        limits = ["src_seq_length_trunc", "tgt_seq_length_trunc"][: 1 + self.has_target]
+        if not self.pack and not all(getattr(self, key) for key in limits):
+            raise ValueError(f"fixed_shape needs the width of a row. Set pack, or {' and '.join(limits)}")
+        if self.valid_batch_size not in (None, self.batch_size):
+            raise ValueError("fixed_shape gives validation the shape of training. Remove valid_batch_size")
+        if not self.fixed_rows:
+            raise ValueError(f"fixed_shape: a row does not fit in batch_size, {self.batch_size}. Raise that")
+        return self
+
+    def fixed_width(self, side: str) -> int:
+        """The width of `batch.src` or `batch.tgt` with `fixed_shape`."""
+        limit = self.tgt_seq_length_trunc if side == "tgt" and self.has_target else self.src_seq_length_trunc
+        return self.pack or limit + 2 * (side == "tgt")  # a target has at most a start and an end token more
+
+    @property
+    def fixed_rows(self) -> int:
+        """The rows of a batch with `fixed_shape`."""
+        width = max(map(self.fixed_width, ("src", "tgt"))) if self.batch_type == "tokens" else 1
+        rows = self.batch_size // width
+        return rows - rows % self.batch_size_multiple or rows
 
     @property
     def has_target(self) -> bool:

@@ -84,4 +84,7 @@ class Cursor:
                 self._tally.add(amount, name, key)
         cells = contents.cells[first:last].sum()
         self._tally.add(cells, "", "cells")
-        self._tally.add(cells - contents.tokens[examples].sum(), "", "padding")
+        carried = [] if contents.carried is None else contents.carried[first:last].sum(0).tolist()
+        for name, amount in zip(self._names, carried, strict=False):
+            self._tally.add(amount, name, "tokens")
+        self._tally.add(cells - contents.tokens[examples].sum() - sum(carried), "", "padding")

@@ -58,7 +58,9 @@ class Settings:
             ),
             "vocabulary": [self._vocabulary_digest, config.decoder_start_token],
             "batching": [getattr(config, key) for key in BATCH_KEYS.split()]
-            + [self._split == "valid" and config.valid_batch_size],
+            + [self._split == "valid" and config.valid_batch_size]
+            + [config.pack_mode] * (config.pack_mode != "whole")
+            + ["fixed_shape"] * config.fixed_shape,
         }
         return {group: digest(value) for group, value in groups.items()}
 

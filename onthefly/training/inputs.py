@@ -22,7 +22,8 @@ class Inputs:
     align: Tensor | None = None  # [links, 3]: row, target position + 1, source position
     examples: int = 0
     src_tokens: int = 0
-    tgt_tokens: int = 0
+    tgt_tokens: int = 0  # that are scored
+    unscored_tokens: int = 0  # labels that `loss_mask` excludes
 
     @staticmethod
     def of(batch: Batch) -> "Inputs":
@@ -30,14 +31,21 @@ class Inputs:
         if batch.src is not None:
             src = _side(batch.src, batch.src_lengths, batch.src_segments, batch.src_positions)
         tgt = _side(batch.tgt, batch.tgt_lengths, batch.tgt_segments, batch.tgt_positions)
+        if batch.tgt.shape[1] == 1:  # only what a cut left over, but the model cannot read nothing
+            tgt = _each(tgt, lambda tensor: torch.nn.functional.pad(tensor, (0, 1)))
         read = _each(tgt, lambda tensor: tensor[:, :-1].contiguous())
-        scored = (tgt.segments[:, 1:] == read.segments) & (read.segments > 0) & (not batch.filler)
+        follows = (tgt.segments[:, 1:] == read.segments) & (read.segments > 0) & (not batch.filler)
+        scored = follows if batch.loss_mask is None or not follows.any() else follows & (batch.loss_mask[:, 1:] != 0)
         inputs = Inputs(batch.index, src, read, tgt.ids[:, 1:].contiguous(), scored, batch.align)
         if batch.filler:
             return inputs
-        src_tokens = 0 if src is None else int(src.segments.count_nonzero())
-        examples = int(tgt.segments.amax(1).sum())
-        return replace(inputs, examples=examples, src_tokens=src_tokens, tgt_tokens=int(scored.sum()))
+        return replace(
+            inputs,
+            examples=int(tgt.segments.amax(1)[batch.tgt_lengths > 0].sum()),
+            src_tokens=0 if src is None else int(batch.src_lengths.sum()),
+            tgt_tokens=int(scored.sum()),
+            unscored_tokens=int((follows & ~scored).sum()),
+        )
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Inputs":
         return replace(
@@ -51,7 +59,8 @@ class Inputs:
 
 
 def _side(ids: Tensor, lengths: Tensor, segments: Tensor | None, positions: Tensor | None) -> Sequences:
-    return Sequences.padded(ids, lengths) if segments is None else Sequences(ids, segments, positions)
+    """An empty row shows one token, because a softmax over nothing is not a number."""
+    return Sequences.padded(ids, lengths.clamp(min=1)) if segments is None else Sequences(ids, segments, positions)
 
 
 def _each(side: Sequences, change: Callable[[Tensor], Tensor]) -> Sequences:

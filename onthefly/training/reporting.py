@@ -35,7 +35,7 @@ class Sums:
 
     def _clear(self) -> None:
         self.scores = torch.zeros(len(Scores._fields), dtype=torch.float64, device=self.ranks.device)
-        self.src_tokens = self.tgt_tokens = self.cells = self.batches = 0
+        self.src_tokens = self.tgt_tokens = self.unscored = self.cells = self.batches = 0
         self.waited = self.seconds = 0.0
 
     def add(self, inputs: Inputs, scores: Scores, step: int) -> None:
@@ -44,7 +44,8 @@ class Sums:
         self.first_bad[0].masked_fill_(newly_bad, step)
         self.first_bad[1].masked_fill_(newly_bad, inputs.index)
         self.batches += 1
-        if inputs.tgt_tokens:
+        if inputs.tgt_tokens or inputs.unscored_tokens:
+            self.unscored += inputs.unscored_tokens
             self.src_tokens += inputs.src_tokens
             self.tgt_tokens += inputs.tgt_tokens
             self.cells += inputs.labels.numel() + (inputs.src.ids.numel() if inputs.src else 0)
@@ -63,15 +64,16 @@ class Sums:
 
     def take(self) -> dict[str, float]:
         """The figures of all ranks. The wait is that of the rank that waited longest."""
-        rows = self.ranks.gather([*self.scores.tolist(), self.src_tokens, self.tgt_tokens, self.cells, self.waited])
-        loss, surprise, correct, src_tokens, tgt_tokens, cells, _ = map(sum, zip(*rows, strict=True))
+        counts = self.src_tokens, self.tgt_tokens, self.unscored, self.cells
+        rows = self.ranks.gather([*self.scores.tolist(), *counts, self.waited])
+        loss, surprise, correct, src_tokens, tgt_tokens, unscored, cells, _ = map(sum, zip(*rows, strict=True))
         figures = {
-            "loss": loss / tgt_tokens,
-            "ppl": perplexity(surprise / tgt_tokens),
-            "accuracy": 100 * correct / tgt_tokens,
+            "loss": loss / max(tgt_tokens, 1),
+            "ppl": perplexity(surprise / max(tgt_tokens, 1)),
+            "accuracy": 100 * correct / max(tgt_tokens, 1),
             "src_tokens_per_second": src_tokens / self.seconds,
-            "tgt_tokens_per_second": tgt_tokens / self.seconds,
-            "padding": 1 - (src_tokens + tgt_tokens) / cells,
+            "tgt_tokens_per_second": (tgt_tokens + unscored) / self.seconds,
+            "padding": 1 - (src_tokens + tgt_tokens + unscored) / max(cells, 1),
             "wait": min(max(row[-1] for row in rows) / self.seconds, 1),
         }
         self._clear()

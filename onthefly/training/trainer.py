@@ -96,7 +96,7 @@ class Trainer:
         own = sum(inputs.tgt_tokens if by_tokens else inputs.examples for inputs in batches)
         total, signalled = self.ranks.sum(own, self.signalled)
         self.step += 1
-        self.learner.update(self.step, batches, total, self.sums)
+        self.learner.update(self.step, batches, max(total, 1), self.sums)  # masks may leave nothing to learn
         self.unsaved, self.stopping = True, signalled > 0
         self.owed_stage = self.loader.stage if _is_multiple(self.step, self.config.valid_steps) else None
         self.sums.seconds += time.perf_counter() - began

@@ -111,7 +111,10 @@ class Validation:
     def _results(self, name: str, by_rank: list[RankResults], step: int) -> dict[str, float]:
         surprise, correct, tokens = np.sum([found.sums[name] for found in by_rank], axis=0).tolist()
         if not tokens:
-            raise DataError(f'validation set "{name}": every example was dropped. Check its filters and its files.')
+            raise DataError(
+                f'validation set "{name}": every example was dropped, or has no token to learn. '
+                "Check its filters and its files."
+            )
         loss = surprise / tokens
         results = {"loss": loss, "ppl": perplexity(loss), "accuracy": 100 * correct / tokens}
         if not self.metrics:

@@ -94,6 +94,6 @@ def test_numpy_batches_say_why_they_cannot_move(call):
 
 
 def test_the_class_and_the_reference_page_have_the_fields_of_the_table():
-    assert {field.name for field in fields(Batch)} == {"index", "filler", *FIELDS}
+    assert {field.name for field in fields(Batch)} == {"index", "filler", "loss_mask", *FIELDS}
     page = subprocess.run([sys.executable, ROOT / "tools/batch_reference.py"], capture_output=True, check=True).stdout
     assert page == (ROOT / "docs/reference/batch.md").read_bytes(), "run `make docs`"

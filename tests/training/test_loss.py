@@ -18,6 +18,7 @@ def batch(tgt, lengths, segments=None, filler=False):
         index=0,
         filler=filler,
         align=None,
+        loss_mask=None,
         src=None,
         tgt=tgt,
         tgt_lengths=torch.tensor(lengths),

@@ -24,17 +24,6 @@ def shuffled(batches: Ragged, key: int) -> Ragged:
     return batches.select(np.argsort(Random.from_key(key, np.arange(len(batches))).keys, kind="stable"))
 
 
-def padded(side: Ragged, batches: Ragged, fill: float) -> Ragged:
-    """For each batch, its rows of `side` filled up to the longest and laid end to end."""
-    lengths = side.lengths[batches.values]
-    widths = np.maximum.reduceat(lengths, batches.offsets[:-1]) if len(batches) else lengths
-    grids = Ragged.from_lengths(
-        np.full(int(widths @ batches.lengths), fill, side.values.dtype), widths * batches.lengths
-    )
-    _copy_rows(side.values, side.offsets, batches.values, np.repeat(widths, batches.lengths), grids.values)
-    return grids
-
-
 def _argsort(keys: Array) -> Array:
     """The stable order. The vectorised sort is much faster, and the same wherever no two keys are equal."""
     order = np.argsort(keys)
@@ -54,14 +43,3 @@ def _cut_sorted(widths: Array, size: int, multiple: int, offsets: Array) -> int:
         count += 1
         offsets[count] = start
     return count
-
-
-@kernel
-def _copy_rows(values: Array, offsets: Array, rows: Array, widths: Array, out: Array) -> None:
-    """Copy each of `rows` of (`values`, `offsets`) to `out`, where it has as many places as its width."""
-    at = 0
-    for i in range(len(rows)):
-        source, target = values[offsets[rows[i]] : offsets[rows[i] + 1]], out[at:]
-        for j in range(len(source)):
-            target[j] = source[j]
-        at += widths[i]

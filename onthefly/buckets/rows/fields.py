@@ -17,12 +17,12 @@ from onthefly.tokens.vocabulary import Vocabulary
 Layout = Literal["token", "row", "example", "table"]
 """What a field has one value for. A table has any number of records for each example, each led by its row."""
 
-Packing = Literal["join", "segments", "positions", "first", "sum", "list", "refuse"]
+Packing = Literal["join", "segments", "positions", "first", "sum", "length", "list", "refuse"]
 """What becomes of a field when several examples share a row. The reference page puts each into words."""
 
 PACKINGS: dict[Layout, tuple[Packing, ...]] = {
     "token": ("join", "segments", "positions", "refuse"),
-    "row": ("first", "sum", "refuse"),
+    "row": ("first", "sum", "length", "refuse"),
     "example": ("list",),
     "table": ("list", "refuse"),
 }
@@ -51,7 +51,7 @@ class BatchField:
     compute: Callable[[EncodedChunk], Values | Mapping[str, Values] | None] | None
     """Gives None where the field is off, and a mapping for a dict of arrays. Packing makes the fields without one."""
     about: str
-    side: SideName = "tgt"  # that a field of tokens is shaped like
+    side: SideName = "tgt"  # that a field of tokens is shaped like, or that a length is of
     width: int = 0  # of a table, with the row
     dtype: type = np.int64
     fill: float | Callable[[Pair[Vocabulary]], int] = 0  # for padding, and for examples that lack the value
@@ -95,15 +95,19 @@ def _members(part: EncodedChunk) -> Ragged | None:
     return Ragged(records.ravel(), np.arange(len(records) + 1) * records.shape[1])
 
 
+def _row_mask(part: EncodedChunk) -> Array | None:
+    return np.ones(len(part.chunk), np.int8) if part.options.fixed_shape else None
+
+
 # fmt: off
 FIELDS = {field.name: field for field in [
     BatchField("src", "token", "join", lambda part: part.ids.get("src"), side="src", fill=lambda vocabs: vocabs.src.pad,
                about="The source's ids, padded on the right. None with `model_task: lm`."),
     BatchField("tgt", "token", "join", lambda part: part.ids["tgt"], fill=lambda vocabs: vocabs.tgt.pad,
                about="The target's ids, from the start token to the end token, padded on the right."),
-    BatchField("src_lengths", "row", "sum", _lengths("src"),
+    BatchField("src_lengths", "row", "length", _lengths("src"), side="src",
                about="The tokens of `src` without padding."),
-    BatchField("tgt_lengths", "row", "sum", _lengths("tgt"),
+    BatchField("tgt_lengths", "row", "length", _lengths("tgt"),
                about="The tokens of `tgt` without padding."),
     BatchField("corpus", "row", "first", _corpus,
                about="An index into `loader.corpus_names`."),
@@ -124,14 +128,16 @@ FIELDS = {field.name: field for field in [
     BatchField("tgt_segments", "token", "segments", None,
                about="The same for the target."),
     BatchField("src_positions", "token", "positions", None, side="src",
-               about="With `pack`: each token's position in its example, from 0."),
+               about="With `pack`: each token's position in its example, or in its part of one, from 0."),
     BatchField("tgt_positions", "token", "positions", None,
                about="The same for the target."),
     BatchField("members", "table", "list", _members, width=4,
-               about="With `pack`, for each example: row, corpus, line, epoch."),
+               about="With `pack`, for each segment: row, corpus, line, epoch."),
     BatchField("member_extra", "example", "list", lambda part: _numbers(part) if part.options.pack else None,
                dtype=np.float64, fill=np.nan,
-               about="With `pack`: like `extra`, for every example in the order of `members`."),
+               about="With `pack`: like `extra`, for every segment in the order of `members`."),
+    BatchField("row_mask", "row", "first", _row_mask,
+               about="With `fixed_shape`: 1, or 0 for an empty row, which is padding and has 0 in each field by row."),
 ]}
 # fmt: on
 

@@ -97,7 +97,7 @@ def _batch(phases: Phases, portion: Portion, index: int, step: int) -> Replayed:
 def _members(phases: Phases, arrays: dict[str, Array]) -> Iterator[Member]:
     plan, rows = phases.plan, len(arrays["line"])
     table = np.stack([np.arange(rows), arrays["corpus"], arrays["line"], arrays["epoch"]], axis=1)
-    table = arrays.get("members", table)
+    table = arrays.get("members", table[arrays["line"] > 0])  # without the empty rows of fixed_shape
     segments = np.arange(len(table)) - np.searchsorted(table[:, 0], table[:, 0]) + 1
     for (row, corpus, line, epoch), segment in zip(table.tolist(), segments, strict=True):
         ids: dict[str, list[int]] = {}
@@ -107,6 +107,8 @@ def _members(phases: Phases, arrays: dict[str, Array]) -> Iterator[Member]:
                 own = arrays[f"{side}_segments"][row] == segment
             ids[side] = arrays[side][row][own].tolist()
         target = [plan.vocabs.tgt.tokens[n] for n in ids["tgt"][1:-1]]
+        if plan.config.pack_mode != "whole":  # the start and the end token show where an example was not cut
+            target = [plan.vocabs.tgt.tokens[n] for n in ids["tgt"]]
         tokens: Example = {"src": target}
         if "src" in ids:
             tokens = {"src": [plan.vocabs.src.tokens[n] for n in ids["src"]], "tgt": target}
