@@ -46,8 +46,8 @@ class Batch:
         carry no loss. Where that leaves nothing, the gradient is 0. So is a causal model's loss, whereas T5 and its
         like give NaN: report `loss.nan_to_num()`.
 
-        Give the `model` to have it checked, once, on a few tokens. Some, such as BLOOM and Mamba, let packed documents
-        see each other, which is then an error. With `fixed_shape` it also spares flash attention much work.
+        Give the `model` to have it checked, once, on a few tokens. Some, such as BLOOM, MPT, Mamba and Jamba, let
+        packed documents see each other, which is then an error. With `fixed_shape`, mBART and flash attention need it.
         """
         self._require_torch("model_inputs")
         from onthefly.model_inputs import arguments, checks
@@ -59,10 +59,11 @@ class Batch:
         if self.src is not None:
             if packed:
                 raise OnTheFlyError("the encoder-decoder models of Transformers cannot take packed rows. Remove pack.")
-            found = arguments.pairs(self.src, self.src_lengths, self.tgt, learned, self.loss_mask is not None)
+            # Most models manage with empty rows, and then their own start token is safer than one that is not checked.
+            has_gaps = self.loss_mask is not None or (self.row_mask is not None and model is not None)
             if model is not None:
-                checks.check_encoder_decoder(model, found)
-            return found
+                checks.check_encoder_decoder(model, self.tgt if has_gaps else None)
+            return arguments.pairs(self.src, self.src_lengths, self.tgt, learned, has_gaps or self.filler)
         if model is not None:
             checks.check_causal(model, packed, self.tgt.device)
         if not packed:

@@ -12,24 +12,24 @@ from onthefly.errors import OnTheFlyError
 from onthefly.model_inputs.arguments import packed_rows, padded_rows
 
 _passed: WeakKeyDictionary[nn.Module, set[tuple[bool, str]]] = WeakKeyDictionary()
-TOLERATED_LEAK = 0.1  # of the effect that a context has; rounding in half precision stays below it
+ROUNDING, FINE_ROUNDING = 0.1, 1e-4  # as shares of the effect that a context has on the logits
 
 
 def uses_flash_attention(model: nn.Module) -> bool:
     return "flash" in _attention(model)
 
 
-def check_encoder_decoder(model: nn.Module, arguments: dict[str, Any]) -> None:
+def check_encoder_decoder(model: nn.Module, decoder_ids: Tensor | None) -> None:
     config = _config(model)
     if not config.is_encoder_decoder:
         raise OnTheFlyError(
             f"this {config.model_type} model has no encoder, but the batch has a source. Set model_task: lm."
         )
-    start, given = getattr(config, "decoder_start_token_id", None), arguments.get("decoder_input_ids")
-    if start is not None and given is not None and given[0, 0] != start:
+    start = getattr(config, "decoder_start_token_id", None)
+    if start is not None and decoder_ids is not None and decoder_ids[0, 0] != start:
         raise OnTheFlyError(
             f"this {config.model_type} model starts its decoder with id {start}, but the batch with id "
-            f"{int(given[0, 0])}. Set decoder_start_token to the model's."
+            f"{int(decoder_ids[0, 0])}. Set decoder_start_token to the model's."
         )
 
 
@@ -68,13 +68,17 @@ def _shifts_labels(model: nn.Module, ids: Tensor) -> bool:
 
 
 def _separates_documents(model: nn.Module, ids: Tensor) -> bool:
-    """The second half of `ids` must give the same after the first as before it. The third row is one document."""
-    half, columns = len(ids) // 2, torch.arange(len(ids), device=ids.device)
-    rows, positions = torch.stack([ids.roll(half), ids, ids]), torch.stack([columns % half, columns % half, columns])
-    arguments = packed_rows(rows, ids.new_full((3,), len(ids)), positions, positions > 0, fixed_shape=False)
-    logits = model(**arguments | {"labels": None}).logits[:, -len(ids) :].float()
-    alone, packed, joined = logits[0, :half], logits[1, half:], logits[2, half:]
-    return bool((packed - alone).norm() <= TOLERATED_LEAK * (joined - alone).norm())
+    """A document must give the same logits wherever it stands in a packed row, and whatever stands before it."""
+    (one, own), columns = ids.chunk(2), torch.arange(len(ids), device=ids.device)
+    pairs = [(one, own), (one + len(ids), own), (own, one), (one, own)]
+    positions = torch.stack([columns % len(own)] * 3 + [columns])  # the last row is one document
+    rows, lengths = torch.stack([torch.cat(pair) for pair in pairs]), ids.new_full((len(pairs),), len(ids))
+    arguments = packed_rows(rows, lengths, positions, positions > 0, fixed_shape=False)
+    first, second = model(**arguments | {"labels": None}).logits[:, -len(ids) :].float().chunk(2, dim=1)
+    context, moved, leaked = ((second[0] - other).norm() for other in (second[3], first[2], second[1]))
+    # An untrained convolution or recurrence leaks very little, which only full precision tells from rounding.
+    is_precise = all(weight.dtype == torch.float32 for weight in model.parameters())
+    return bool(moved <= ROUNDING * context and leaked <= (FINE_ROUNDING if is_precise else ROUNDING) * context)
 
 
 @contextmanager

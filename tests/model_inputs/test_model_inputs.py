@@ -16,6 +16,8 @@ MODELS = {
     "gpt2": {"initializer_range": 0.5},
     "llama": {"initializer_range": 0.5, "intermediate_size": 16},
     "bloom": {},
+    "lfm2": {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"], "num_key_value_heads": 2},
+    "mbart": BART | {"init_std": 0.5},
     "t5": {"d_kv": 8, "d_ff": 16, "decoder_start_token_id": 2},
     "marian": BART | {"decoder_start_token_id": 2, "pad_token_id": 1, "init_std": 0.5},
 }
@@ -30,7 +32,7 @@ LAYOUTS = [
 
 def tiny(name, attention="eager", kind=None):
     torch.manual_seed(0)
-    kind = kind or ("Seq2SeqLM" if name in ("t5", "marian") else "CausalLM")
+    kind = kind or ("Seq2SeqLM" if name in ("t5", "marian", "mbart") else "CausalLM")
     made = transformers.AutoConfig.for_model(name, **SIZES | MODELS[name])
     return getattr(transformers, f"AutoModelFor{kind}").from_config(made, attn_implementation=attention).eval()
 
@@ -78,6 +80,12 @@ def test_an_encoder_decoder_loss_is_that_of_the_pairs_one_by_one(masked, name, a
         torch.testing.assert_close(model(**batch.model_inputs(model)).loss, one_by_one(model, batch))
 
 
+def test_mbart_takes_empty_rows():
+    model, keys = tiny("mbart"), {"fixed_shape": True, "src_seq_length_trunc": 9, "tgt_seq_length_trunc": 12}
+    (batch,) = batches(model_task="seq2seq", batch_size=12, **keys)
+    torch.testing.assert_close(model(**batch.model_inputs(model)).loss, one_by_one(model, batch))
+
+
 def test_a_pretrained_model_keeps_packed_documents_apart(hub_file):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     hub_file(name, "config.json")
@@ -92,7 +100,7 @@ def test_a_pretrained_model_keeps_packed_documents_apart(hub_file):
 
 @pytest.mark.parametrize(
     ("name", "keys"),
-    [("gpt2", {}), ("llama", {"pack": 24}), ("t5", {"model_task": "seq2seq"}), ("marian", {"model_task": "seq2seq"})],
+    [("gpt2", {}), ("llama", {"pack": 24}), ("t5", {"model_task": "seq2seq"}), ("mbart", {"model_task": "seq2seq"})],
 )
 def test_a_filler_and_a_batch_without_a_token_to_learn_teach_nothing(name, keys):
     model, batch = tiny(name), batches(**keys)[0]
@@ -123,6 +131,7 @@ def test_the_bounds_for_flash_attention_are_those_of_the_segments(fixed_shape):
         (None, {"output": "numpy"}, "Remove output: numpy"),
         (["t5"], {}, "Remove model_task: lm"),
         (["gpt2"], {"model_task": "seq2seq"}, "Set model_task: lm"),
+        (["lfm2"], {"pack": 24}, "see each other"),
         (["bloom"], {"pack": 24}, "see each other"),
         (["marian", "eager", "CausalLM"], {}, "does not shift its labels"),
         (["t5"], {"model_task": "seq2seq", "decoder_start_token": "</s>"}, "starts its decoder with id 2"),
