@@ -36,6 +36,7 @@ CASES: dict[str, tuple[list[str], dict]] = {
     "merge": (["merge", "bpe"], {"prob": 0.5}),
     "docify": (["docify", "bpe"], {"max_context": 2}),
     "window": (["bpe", "duplicate_mono", "window"], {"size": 8, "stride": 4}),
+    "split_tags": (["split_tags", "bpe"], {"default_specials": ["<unk>", "<blank>", "<s>", "</s>", "<b>"]}),
     "normalize": (["normalize", "bpe"], {"src_lang": "en", "tgt_lang": "de"}),
     "clean": (["clean"], {"src_tgt_ratio": 1.3}),
 }

@@ -3,6 +3,7 @@
 import numpy as np
 
 from onthefly.buckets.bucket import Bucket, Contents, Order
+from onthefly.buckets.first_look import first_look
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.plan import Plan
 from onthefly.buckets.rows.arrangement import Arrangement
@@ -17,7 +18,7 @@ from onthefly.config.stream import BatchOptions
 from onthefly.config.vocabulary_files import vocabulary_files
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import key_of
-from onthefly.tokens.reserved import BOS
+from onthefly.tokens.reserved import BOS, PAD
 from onthefly.tokens.scheme import SIDES, Pair, SideName
 from onthefly.tokens.vocabulary import Vocabulary
 
@@ -55,6 +56,7 @@ class Builder:
                     check.add(chunk, parts[-1].bare_ids(), self.pipeline.chains[name][order.stage].schemes)
         if check:
             check.judge(vocabulary_files(self._plan.config))
+            first_look(self.pipeline, order, tally, self.fitting)
         if not any(map(len, parts)):
             return Bucket({}, Contents(Ragged.empty(0), np.empty(0, np.int32), np.empty(0, np.int64), tally))
         with tally.timing("batching"):
@@ -102,4 +104,4 @@ class Builder:
 
 
 def start_id(vocabulary: Vocabulary, token: str) -> int:
-    return vocabulary.bos if token == BOS else vocabulary.ids.get(token, vocabulary.eos)
+    return {BOS: vocabulary.bos, PAD: vocabulary.pad}.get(token, vocabulary.ids.get(token, vocabulary.eos))

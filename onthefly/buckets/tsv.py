@@ -1,24 +1,31 @@
 """Building a bucket of lines of text, for trainers that make their own batches."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from onthefly.buckets.bucket import Bucket, Contents, Order
+from onthefly.buckets.first_look import first_look
 from onthefly.buckets.plan import Plan
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
 from onthefly.chain.tally import Tally
+from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import sides_of
 
 TAB, LF, CR, SPACE = b"\t\n\r "
 NO_BREAK_SPACE = "\u00a0".encode()
+FieldColumns = Mapping[str, float | None]
+"""The fields to write, each with the value for the examples that lack it."""
 
 
 class TsvBuilder:
     """Each "batch" of its buckets is one example: a row of `arrays["text"]`, in UTF-8 and with its line feed."""
 
-    def __init__(self, plan: Plan, location: Location | None = None) -> None:
+    def __init__(self, plan: Plan, fields: FieldColumns, location: Location | None = None) -> None:
+        self._fields = fields
         self._config, self._names = plan.config, plan.config.names("train")
         self._pipeline = plan.pipeline("train", location)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
@@ -26,6 +33,8 @@ class TsvBuilder:
     def __call__(self, order: Order) -> Bucket:
         tally = Tally()
         parts = [self._lines(name, order, tally) for name in order.spans]
+        if order.check_unknown:
+            first_look(self._pipeline, order, tally)
         if not parts:
             nothing = np.empty(0, np.int32)
             return Bucket({"text": Ragged.empty(0)}, Contents(Ragged.empty(0), nothing, nothing, tally))
@@ -41,7 +50,7 @@ class TsvBuilder:
         units, epochs = self._pipeline.draw(name, order.seed, *order.spans[name])
         texts, keys, tokens = [], [], []
         for chunk in self._pipeline.chunks(name, order.stage, order.seed, units, epochs, tally):
-            texts.append(self._text(chunk))
+            texts.append(self._text(name, chunk))
             keys.append(chunk.random.fork("place in the stream").keys)
             tokens.append(chunk.src.lengths + chunk.tgt.lengths)
         places = np.concatenate(keys)
@@ -49,7 +58,7 @@ class TsvBuilder:
             places.sort()
         return Ragged.concatenate(texts), places, np.concatenate(tokens)
 
-    def _text(self, chunk: Chunk) -> Ragged:
+    def _text(self, name: str, chunk: Chunk) -> Ragged:
         spellings = self._pipeline.symbols.spellings
         columns = [
             _without_breaks(_joined(spellings.select(side.values).framed([], [SPACE]), side.offsets))
@@ -57,6 +66,7 @@ class TsvBuilder:
         ]
         if self._aligned:
             columns.append(_pharaoh(Ragged.empty(len(chunk)) if chunk.links is None else chunk.alignment()))
+        columns += [_numbers(name, chunk, field, default) for field, default in self._fields.items()]
         cells = Ragged.concatenate(columns).framed([], [TAB])
         cells = cells.select(np.arange(len(cells)).reshape(len(columns), -1).T.ravel())
         lines = Ragged(cells.values, cells.offsets[:: len(columns)].copy())
@@ -79,6 +89,18 @@ def _without_breaks(text: Ragged) -> Ragged:
     values = text.values.copy()
     values[places] = NO_BREAK_SPACE[1]
     return Ragged(np.insert(values, places, NO_BREAK_SPACE[0]), text.offsets + np.searchsorted(places, text.offsets))
+
+
+def _numbers(name: str, chunk: Chunk, field: str, default: float | None) -> Ragged:
+    """A field's values as text, with the fewest digits that give them back."""
+    values = chunk.fields.get(field, np.full(len(chunk), np.nan))
+    if (lacking := np.isnan(values)).any() and default is None:
+        raise DataError(
+            f'corpus "{name}", line {chunk.line[lacking][0]:,}: there is no field "{field}". '
+            f"Give it a default, as in -fields {field}=1."
+        )
+    distinct, places = np.unique(np.where(lacking, default or 0, values), return_inverse=True)
+    return Ragged.from_strings(repr(value).removesuffix(".0") for value in distinct.tolist()).select(places)
 
 
 def _pharaoh(links: Ragged) -> Ragged:

@@ -11,7 +11,7 @@ from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SIDES, WORDS, Pair, Scheme, sides_of
 from onthefly.tokens.symbols import Symbols
 from onthefly.tokens.vocabulary import Vocabulary
-from onthefly.tokens.vocabulary_file import read_vocabulary
+from onthefly.tokens.vocabulary_file import fixes_ids, read_vocabulary
 
 # A tokenizer falls back on characters, so even a wrong vocabulary knows most of its pieces.
 MOST_WORDS, MOST_PIECES = 0.5, 0.1
@@ -47,8 +47,9 @@ class UnknownCheck:
             total = -sum(count for count, _ in missing)
             if total > self._allowed[side]:
                 examples = ", ".join(repr(token[:30]) for _, token in missing[:5])
+                remedy = "Use its model's" if fixes_ids(path) else "Run `onthefly build_vocab -overwrite`"
                 raise DataError(
                     f"{total / self._tokens[side]:.0%} of the {side} tokens are unknown to the vocabulary {path}, such "
-                    f"as {examples}. Was it made with another tokenizer? Run `onthefly build_vocab -overwrite`, or "
+                    f"as {examples}. Was it made with another tokenizer? {remedy}, or "
                     "raise max_unknown_rate."
                 )

@@ -1,6 +1,5 @@
 """Finding a transform by the name that a config gives it."""
 
-import difflib
 import importlib
 import pkgutil
 from functools import cache
@@ -11,6 +10,7 @@ from onthefly.chain.function import as_transform
 from onthefly.chain.transform import Transform
 from onthefly.errors import ConfigError
 from onthefly.user_code import import_object
+from onthefly.wording import closest
 
 ENTRY_POINT_GROUP = "onthefly.transforms"
 PACKAGES = ("onthefly.transforms", "onthefly.subwords")  # found as plug-ins are, so nothing here depends on them
@@ -42,8 +42,8 @@ def find(name: str) -> type[Transform]:
         return built_in()[name]
     reference = name if ":" in name else installed().get(name)
     if reference is None:
-        close = difflib.get_close_matches(name[:100], [*built_in(), *installed()], n=1)
-        advice = f"Did you mean {close[0]}?" if close else "`onthefly transforms` lists them."
+        close = closest(name, [*built_in(), *installed()])
+        advice = f"Did you mean {close}?" if close else "`onthefly transforms` lists them."
         raise ConfigError(f'there is no transform "{name}". {advice}')
     return _adopt(import_object(reference))
 

@@ -12,6 +12,7 @@ from typing import Any, SupportsInt
 class Tally:
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # by path, as in ("news", "dropped", "empty")
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # by step of the work
+    warnings: list[str] = field(default_factory=list)  # for whoever gets it to log; neither merged nor stored
 
     def add(self, amount: SupportsInt, *path: str) -> None:
         if amount:
@@ -47,3 +48,17 @@ class Tally:
                 self.add_nested(value, *inside, key)
             else:
                 self.add(value, *inside, key)
+
+
+def drops_by_rule(counts: dict[str, Any]) -> dict[str, int]:
+    """The drops in one corpus's nested counts. A transform whose own counts add up to its drops has one per rule."""
+    drops: dict[str, int] = {}
+    for reason, amount in counts.get("dropped", {}).items():
+        own = counts.get("transforms", {}).get(reason, {})
+        rules = {f"{reason}'s {rule}": n for rule, n in own.items() if rule not in ("tokens_in", "tokens_out")}
+        drops |= rules if sum(rules.values()) == amount else {reason: amount}
+    return drops
+
+
+def describe_drops(counts: dict[str, Any]) -> str:
+    return ", ".join(f"{reason}: {amount:,}" for reason, amount in drops_by_rule(counts).items())

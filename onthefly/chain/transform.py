@@ -60,6 +60,9 @@ class Transform:
     needs_vocabulary: ClassVar[bool] = False
     keeps_alignment: ClassVar[bool] = True  # true if it changes sides only by the methods of `Ragged`
     swaps_sides: ClassVar[bool] = False
+    counts_tokens: ClassVar[bool] = False  # whether it counts or picks tokens, and so needs text with word boundaries
+    reads_mark: ClassVar[str] = ""  # the mark of the pieces that it can take from a file
+    revision: ClassVar[int] = 0  # raised when it gives other examples than before, so that a resume notices
 
     class Options(options.Options):
         """The transform's config keys."""

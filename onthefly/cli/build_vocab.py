@@ -5,11 +5,13 @@ With learn_subwords, learn the subword model first. Nothing is replaced without 
 
 import argparse
 
-from onthefly.cli.arguments import add_config, config_from
+from onthefly.cli.arguments import add_config, config_from, flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
+    about = "also write the final ids to this .json or .yml file; two vocabularies go to NAME.src.EXT and NAME.tgt.EXT"
+    flag(parser, "save_ids", metavar="FILE", help=about)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -18,6 +20,6 @@ def run(args: argparse.Namespace) -> None:
     from onthefly.vocab.planning import open_plan
 
     config = config_from(args)
-    build_vocab(config)
+    build_vocab(config, args.save_ids)
     if config.dump_samples:
         write_samples(open_plan(config), mode="count")

@@ -13,7 +13,8 @@ import numpy as np
 
 from onthefly.buckets.plan import NO_VOCABULARIES, Plan, make_plan
 from onthefly.buckets.recipe import open_recipe
-from onthefly.buckets.tsv import TsvBuilder
+from onthefly.buckets.tsv import FieldColumns, TsvBuilder
+from onthefly.config.problems import suggest
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand, naming_write_errors, read_bytes, replacing
@@ -32,9 +33,12 @@ SAVE_EVERY_SECONDS = 10
 BATCH_KEYS = ("batch_type", "batch_size", "batch_size_multiple", "pack", "accum_count", "accum_steps")
 
 
-def write_stream(config: Config, descriptor: int, state_path: str | None = None) -> None:
+def write_stream(
+    config: Config, descriptor: int, state_path: str | None = None, fields: FieldColumns | None = None
+) -> None:
     """Write until the data ends or the reader leaves. A signal ends it with `SystemExit`, after a whole line."""
     phases = Phases(_open_plan(config), "train")
+    _check_fields(phases.plan, fields or {})
     if state_path and expand(state_path).exists():
         state = _read_state(state_path, phases)
         log.info("Resuming after %s, as %s says.", counted(state.place.index, "line"), state_path)
@@ -42,7 +46,8 @@ def write_stream(config: Config, descriptor: int, state_path: str | None = None)
         state = State.fresh(phases, resolve_seed(config.seed, 1), 1)
     writer = _Writer(phases, state, descriptor, state_path)
     writer.save()  # a path that cannot be written shows now, and not after hours
-    with writer.signals.installed(), closing(Dealer(phases, state, [0], partial(TsvBuilder, phases.plan))) as dealer:
+    make_builder = partial(TsvBuilder, phases.plan, fields or {})
+    with writer.signals.installed(), closing(Dealer(phases, state, [0], make_builder)) as dealer:
         try:
             while (portion := dealer.take(0)) is not None:
                 writer.write(portion)
@@ -64,6 +69,21 @@ def _open_plan(config: Config) -> Plan:
     needed = any(step.kind.needs_vocabulary for name in config.names("train") for step in recipe.steps[name][0])
     vocabs = load_vocabularies(recipe) if needed or has_vocabulary(recipe) else NO_VOCABULARIES
     return make_plan(recipe, vocabs, ["train"], keep=[] if config.num_workers else ["train"])
+
+
+def _check_fields(plan: Plan, fields: FieldColumns) -> None:
+    """A transform of the user's may set any field, so what it leaves out shows only later."""
+    data, names = plan.config.data, plan.config.names("train")
+    declared = {field for name in names for field in data[name].fields}
+    plain = [name for name in names if not any(step.is_users for step in plan.steps[name][0])]
+    for field, default in fields.items():
+        lacking = [name for name in plain if field not in data[name].fields]
+        if lacking == names:
+            raise ConfigError(f'-fields: no corpus has "{field}" among its fields.{suggest(field, declared)}')
+        if lacking and default is None:
+            raise ConfigError(
+                f'-fields: corpus "{lacking[0]}" has no field "{field}". Give it a default, as in -fields {field}=1.'
+            )
 
 
 def _read_state(path: str, phases: Phases) -> State:

@@ -105,10 +105,11 @@ def unknown_keys(config: Config, in_use: Mapping[str | None, set[str]]) -> dict[
     unknown: dict[KeyPath, str] = {}
     inert: dict[str, dict[str, None]] = {}
     top_keys, corpus_keys = set(Config.model_fields), CorpusConfig.known_keys()
+    scores_text = {"BLEU", "TER"} & {*config.valid_metrics, *config.early_stopping_criteria}
     for path, level, used in levels:
         own_keys, other_keys = (corpus_keys, top_keys) if path else (top_keys, corpus_keys)
         for key in level.model_extra or {}:
-            if key in used:
+            if key in used or (key in ("src_lang", "tgt_lang") and scores_text):
                 continue
             if key in owners:
                 where = f' on corpus "{path[1]}"' if path else ""

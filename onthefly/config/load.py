@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from onthefly.config.checks import check_chains, check_mix, check_transform_names, options_of, unknown_keys
 from onthefly.config.foreign import opennmt
+from onthefly.config.idle_options import warn_of_idle_options
 from onthefly.config.problems import KeyPath, Problems
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig, TransformList, transform_names
@@ -46,6 +47,7 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
         config = _without_unknown_keys(config, unknown_keys(config, in_use), problems, allow_unknown)
     problems.raise_any()
     assert config is not None
+    warn_of_idle_options(config)
     return config
 
 

@@ -1,6 +1,5 @@
 """Collecting all that is wrong with a config, each with its place."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from onthefly.errors import ConfigError
+from onthefly.wording import closest
 
 KeyPath = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
@@ -73,5 +73,5 @@ def _is_type_name(part: str | int) -> bool:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A question that offers the nearest known word, or nothing."""
-    close = difflib.get_close_matches(word[:100], sorted(known), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    close = closest(word, known)
+    return f" Did you mean {close}?" if close else ""

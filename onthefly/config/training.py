@@ -233,6 +233,8 @@ class RunOptions(Options):
     """Updates between validations. 0 is never."""
     valid_metrics: Many[Annotated[Metric, _one_of(Metric)]] = Field([])
     """Scores of greedy translations of the validation sets, by sacrebleu on raw text."""
+    bleu_tokenize: Literal["13a", "intl", "zh", "ja-mecab", "ko-mecab", "char", "none"] | None = None
+    """sacrebleu's tokenizer for BLEU. By default it follows each set's `tgt_lang`, or else its script."""
     dump_preds: str | None = None
     """Folder in which to keep the translations that `valid_metrics` scores."""
     early_stopping: NonNegativeInt = 0

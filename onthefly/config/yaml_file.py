@@ -1,7 +1,9 @@
 """Reading a config file: YAML with line numbers, `${variables}` and `extends`."""
 
+import logging
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +15,7 @@ from onthefly.config.problems import KeyPath
 from onthefly.errors import ConfigError
 from onthefly.files import decode, expand, replacing
 
+log = logging.getLogger(__name__)
 MAX_BYTES = 4 << 20
 MAX_VALUES = 500_000
 MAX_DEPTH = 32
@@ -20,6 +23,9 @@ MAX_FILES = 32
 TAG = "tag:yaml.org,2002:"
 # Braces have a meaning inside {a: b}, so private-use characters stand in for those of a variable during parsing.
 VARIABLE, HIDDEN_VARIABLE = re.compile(r"\$\{(\w+)\}"), re.compile("\U000f0000(\\w+)\U000f0001")
+# What web pages and word processors put for a space or a colon, where YAML needs the plain one.
+ODD = "[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff\uff1a]"
+ODD_LAYOUT = re.compile(rf"^[ -]*(?:[\w.]++(?:-[\w.]++)*+ *+:?)?({ODD})", re.MULTILINE)
 
 
 @dataclass
@@ -103,10 +109,28 @@ def _read_one(path: Path) -> Document:
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MB, the limit for a config. Is it a corpus?")
     parser = _Parser(str(path))
-    values = parser.parse(VARIABLE.sub("\U000f0000\\1\U000f0001", decode(content, path)))
+    text = decode(content, path)
+    try:
+        values = parser.parse(VARIABLE.sub("\U000f0000\\1\U000f0001", text))
+    except ConfigError:
+        _refuse_odd_layout(text, path)
+        raise
     if not isinstance(values, dict):
+        _refuse_odd_layout(text, path)
         raise ConfigError(f"{path} is not a config: it must hold lines of the form `key: value`.")
     return Document(values, parser.places)
+
+
+def _refuse_odd_layout(text: str, path: Path) -> None:
+    """YAML takes such a character for text, and so stumbles only in a later line."""
+    if found := ODD_LAYOUT.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise _odd_character(f"{path}, line {line}", found[1])
+
+
+def _odd_character(place: str, character: str) -> ConfigError:
+    name = f"U+{ord(character):04X} ({unicodedata.name(character).lower()})"
+    return ConfigError(f"{place}: YAML takes {name} for text. Type a plain space or colon in its place.")
 
 
 class _Parser:
@@ -150,6 +174,7 @@ class _Parser:
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
         values: dict[str, Any] = {}
+        seen: dict[str, yaml.Node] = {}
         for key, item in sorted(node.value, key=lambda pair: pair[0].tag != f"{TAG}merge"):
             if key.tag == f"{TAG}merge":
                 for source in reversed(item.value) if isinstance(item, yaml.SequenceNode) else [item]:
@@ -157,11 +182,24 @@ class _Parser:
                         raise ConfigError(f"{self._place(key)}: << takes an alias of a mapping.")
                     values |= merged
             elif isinstance(key, yaml.ScalarNode):
+                self._check_key(key, item, path)
                 self.places[(*path, key.value)] = self._place(key)
-                values[key.value] = self._value(item, (*path, key.value), depth)
+                value = self._value(item, (*path, key.value), depth)
+                if (first := seen.setdefault(key.value, key)) is not key and values[key.value] != value:
+                    message = "%s: %s is set again, so its value in line %d is not used."
+                    log.warning(message, self._place(key), key.value, first.start_mark.line + 1)
+                values[key.value] = value
             else:
                 raise ConfigError(f"{self._place(key)}: a key must be plain text. Put the value in quotes.")
         return values
+
+    def _check_key(self, key: yaml.ScalarNode, item: yaml.Node, path: KeyPath) -> None:
+        """`{weight:3}` is a key without a value, which would select a default and so vanish."""
+        if key.style is None and (odd := re.search(f"^{ODD}|{ODD}$|(?<=:){ODD}", key.value)):
+            raise _odd_character(self._place(key), odd[0])
+        names_function = path[-2:-1] == ("transforms",) or path[-1:] == ("transforms",)
+        if item.tag == f"{TAG}null" and not item.value and re.match(r"\w+[:=\uff1a]", key.value) and not names_function:
+            raise ConfigError(f"{self._place(key)}: {key.value:.80} has no value. Put a colon and a space after a key.")
 
 
 def _scalar(kind: str, text: str) -> Any:

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from onthefly.buckets.builder import start_id
 from onthefly.config.schema import Config
 from onthefly.config.training import ALIBI, ROTARY
 from onthefly.errors import ConfigError, DataError, import_extra
 from onthefly.files import expand, naming_write_errors
 from onthefly.model.checkpoint import Checkpoint
+from onthefly.model.lacking_pieces import warn_of_lacking_pieces
 from onthefly.model.layers import GATED, Layer
 from onthefly.model.positions import sinusoids
 from onthefly.model.transformer import Stack
@@ -35,6 +37,7 @@ def export(path: str, output: str, quantization: str | None = None, overwrite: b
             raise ConfigError(f"{output} is not empty. Choose another folder, or use -overwrite.")
         checkpoint = Checkpoint.read(path)
         spec = _model_spec(checkpoint)
+        warn_of_lacking_pieces(checkpoint)
         spec.validate()
         spec.optimize(quantization)
         folder.mkdir(parents=True, exist_ok=True)
@@ -110,7 +113,7 @@ def _model_spec(checkpoint: Checkpoint) -> Any:
         spec = specs.TransformerSpec(encoder, decoder)
         spec.register_source_vocabulary(src.tokens)
         spec.register_target_vocabulary(tgt.tokens)
-        spec.config.decoder_start_token = tgt.tokens[tgt.bos]
+        spec.config.decoder_start_token = tgt.tokens[start_id(tgt, config.decoder_start_token)]
     spec.config.unk_token, spec.config.bos_token = tgt.tokens[tgt.unk], tgt.tokens[tgt.bos]
     spec.config.eos_token, spec.config.layer_norm_epsilon = tgt.tokens[tgt.eos], config.norm_eps
     return spec

@@ -11,7 +11,7 @@ from onthefly.buckets.pipeline import CHUNK_LINES, Pipeline
 from onthefly.buckets.plan import Plan
 from onthefly.chain.chain import finished
 from onthefly.chain.chunk import Chunk
-from onthefly.chain.tally import Tally
+from onthefly.chain.tally import Tally, drops_by_rule
 from onthefly.config.schema import Split
 from onthefly.errors import ConfigError
 from onthefly.kernels.kernel import Array
@@ -118,7 +118,7 @@ class Tracer:
             groups = None if single.text else self.pipeline.groups(name)
             row = int(single.units[0] if groups is None else groups[single.units[0]])
             where = None if single.text else self.plan.corpora[name].where(row)
-            dropped = tally.nested().get(name, {}).get("dropped", {})
+            dropped = drops_by_rule(tally.nested().get(name, {}))
             yield Trace(name, row + 1, int(single.epochs[0]), where, steps[:-1], dropped, final)
 
     def results(self, selection: Selection, tally: Tally) -> Iterator[Example]:

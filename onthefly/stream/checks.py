@@ -3,16 +3,18 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
 from onthefly.buckets.bucket import Bucket
-from onthefly.chain.tally import Tally
+from onthefly.buckets.first_look import LEAST_EVIDENCE, all_dropped
+from onthefly.chain.tally import Tally, describe_drops
 from onthefly.errors import DataError
 from onthefly.stream.phases import Phase
 
 log = logging.getLogger(__name__)
-LEAST_EVIDENCE, MOST_EVIDENCE = 32, 500_000  # lines
+MOST_EVIDENCE = 500_000  # lines
 
 
 class StreamCheck:
@@ -29,6 +31,8 @@ class StreamCheck:
 
     def see(self, phase: Phase, number: int, bucket: Bucket) -> None:
         contents = bucket.contents
+        for warning in contents.tally.warnings:
+            log.warning("%s", warning)
         if phase.stage != self._stage:
             self._begin(phase.stage)
         self._tally.merge(contents.tally)
@@ -43,26 +47,23 @@ class StreamCheck:
             if phase.bucket_size * share > size + 1:
                 times = f"{float(phase.bucket_size * share / size):,.1f}"
                 self._say(name, "repeats", f"each line is drawn {times} times for one bucket, so batches hold copies")
-            self._judge(name, counts.get(name, {}).get("lines", 0), counts.get(name, {}).get("dropped", {}))
+            self._judge(name, counts.get(name, {}))
 
     def end(self, index: int) -> None:
         """The stream has ended without a batch since it was taken up at `index`."""
         if index == 0:
             dropped = "; ".join(
-                f'corpus "{name}": {_reasons(counts.get("dropped", {}))}'
-                for name, counts in self._tally.nested().items()
+                f'corpus "{name}": {describe_drops(counts)}' for name, counts in self._tally.nested().items()
             )
             raise DataError(f"every line was dropped ({dropped}). Check those transforms and limits.")
 
-    def _judge(self, name: str, lines: int, dropped: dict[str, int]) -> None:
+    def _judge(self, name: str, counts: dict[str, Any]) -> None:
+        lines, dropped = counts.get("lines", 0), counts.get("dropped", {})
         if lines >= self._needed[name] and not self._kept[name]:
-            raise DataError(
-                f'corpus "{name}": every one of {lines:,} lines was dropped ({_reasons(dropped)}). '
-                "Check those transforms and limits, or remove the corpus."
-            )
+            raise all_dropped(name, lines, describe_drops(counts))
         lost = sum(dropped.values())
         if lines >= min(self._sizes[name], 1000) and lost > max(self._kept[name], lines / 2):
-            self._say(name, "most", f"{lost:,} of the first {lines:,} lines were dropped ({_reasons(dropped)})")
+            self._say(name, "most", f"{lost:,} of the first {lines:,} lines were dropped ({describe_drops(counts)})")
         if "empty" in dropped and self._warn_of_empty:
             self._say(name, "empty", "examples with an empty side are dropped and counted")
 
@@ -70,7 +71,3 @@ class StreamCheck:
         if (name, topic) not in self._said:
             self._said.add((name, topic))
             log.warning('corpus "%s": %s.', name, message)
-
-
-def _reasons(dropped: dict[str, int]) -> str:
-    return ", ".join(f"{reason}: {count:,}" for reason, count in dropped.items())

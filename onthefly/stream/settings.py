@@ -44,7 +44,8 @@ class Settings:
 
         def described(step: Step) -> Any:
             values = step.options.model_dump(mode="json", exclude_defaults=True)
-            return step.label, code.get(step.name), {key: files.get(str(v), v) for key, v in values.items()}
+            parts = step.label, code.get(step.name), {key: files.get(str(v), v) for key, v in values.items()}
+            return (*parts, step.kind.revision) if step.kind.revision else parts
 
         mixing = config.mixing
         groups = {

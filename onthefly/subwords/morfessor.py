@@ -51,6 +51,7 @@ class LexiconTokenizer(Tokenizer):
     """A tokenizer that adds no marks: its words have spacers already, from `pretokenize` or in the files."""
 
     scheme = SPACER
+    reads_mark = SPACER.starts
     model_key = "segmentation_model"
 
     @classmethod

@@ -50,6 +50,7 @@ class Detokenize(Transform):
     """Makes plain words of text that was split with spacers: it removes the spaces and turns each `▁` into one."""
 
     name = "detokenize"
+    reads_mark = SPACER.starts
 
     def __init__(self, options: Any, context: Context) -> None:
         super().__init__(options, context)

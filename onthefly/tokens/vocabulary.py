@@ -76,7 +76,7 @@ class Vocabulary:
 
     def ordinary(self) -> list[str]:
         """The tokens that noise may draw: neither reserved ones nor fillers."""
-        reserved = set(self.reserved)
+        reserved = {*self.reserved, *(self.tokens[number] for number in (self.unk, self.pad, self.bos, self.eos))}
         return [token for token in self.tokens if token not in reserved and not token.startswith(FILLER)]
 
     def with_reserved(self, tokens: Iterable[str]) -> "Vocabulary":

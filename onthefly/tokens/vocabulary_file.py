@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from onthefly.errors import DataError
-from onthefly.files import decode, read_bytes, replacing, split_lines
+from onthefly.files import decode, expand, read_bytes, replacing, split_lines
+from onthefly.tokens.id_file import has_id_extension, holds_ids, parse_ids
 
 _COUNT = r"(?P<count>[0-9]{1,30})"
 _NUMBER = r"[0-9]{1,30}(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,2})?"
@@ -23,10 +24,13 @@ LAYOUTS = {
 class Listed(NamedTuple):
     counts: dict[str, int]  # in the order of the file
     has_counts: bool
+    has_ids: bool = False  # whether each token's place in `counts` is its id
 
 
 def read_vocabulary(path: str) -> Listed:
-    text = decode(read_bytes(path, "Run `onthefly build_vocab` with this config to make it."), path)
+    text = _text_of(path)
+    if holds_ids(text, path):
+        return Listed(dict.fromkeys(parse_ids(text, path), 0), has_counts=False, has_ids=True)
     lines = [(number, line) for number, line in enumerate(split_lines(text), 1) if line.strip(" ")]
     if not lines:
         raise DataError(f"the vocabulary {path} is empty. Run `onthefly build_vocab -overwrite` to make it again.")
@@ -43,6 +47,16 @@ def read_vocabulary(path: str) -> Listed:
     return Listed(counts, has_counts)
 
 
+def fixes_ids(path: str) -> bool:
+    """Whether there is a file at `path` that gives ids, even a damaged one."""
+    if not expand(path).is_file():
+        return False
+    try:
+        return holds_ids(_text_of(path), path)
+    except DataError:
+        return has_id_extension(path)
+
+
 def ranked(counts: Mapping[str, int]) -> dict[str, int]:
     """Most frequent first, and ties by code point."""
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
@@ -52,6 +66,13 @@ def write_vocabulary(path: str, counts: Mapping[str, int]) -> None:
     text = "".join(f"{token}\t{count}\n" for token, count in ranked(counts).items() if "\n" not in token)
     with replacing(path) as file:
         file.write(text.encode("utf-8-sig" if text.startswith("\ufeff") else "utf-8"))
+
+
+def _text_of(path: str) -> str:
+    content = read_bytes(path, "Run `onthefly build_vocab` with this config to make it.")
+    if content.startswith(b"</s>: "):  # Marian writes the character DEL as two bytes that are not UTF-8
+        content = content.replace(b"\xc1\xbf", b"\x7f")
+    return decode(content, path)
 
 
 def _layout_of(lines: list[tuple[int, str]]) -> str:

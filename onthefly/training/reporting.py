@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 import torch
 
+from onthefly.chain.tally import drops_by_rule
 from onthefly.config.training import RunOptions
 from onthefly.errors import DataError, OnTheFlyError, import_extra
 from onthefly.files import expand
@@ -111,13 +112,16 @@ class Journal:
         )
         if slowest_stage:
             log.info("Training waits for data. The slowest stage is %s. More num_workers may help", slowest_stage)
-        self._tell_drops(dropped)
+        self._tell_drops({name: drops_by_rule(corpus) for name, corpus in stats["corpora"].items()})
         self._record("train", step, figures | {"epoch": epochs, "dropped": dropped})
 
     def validation(self, step: int, results: Mapping[str, dict[str, float]], overall: dict[str, float]) -> None:
         lines = [(f'"{name}"', scores) for name, scores in results.items()]
         for title, scores in lines + ([("weighted", overall)] if overall and len(lines) > 1 else []):
-            shown = (f"{key} {score:.2f}{'%' if key == 'accuracy' else ''}" for key, score in scores.items())
+            shown = [
+                f"{key} {score:.2f}{'%' * (key == 'accuracy')}" for key, score in scores.items() if key != "dropped"
+            ]
+            shown += [f"dropped {scores['dropped']:,}"] if scores.get("dropped") else []
             log.info("Validation at update %d, %s | %s", step, title, " | ".join(shown))
         self._record("valid", step, overall | {"sets": results})
 

@@ -1,5 +1,6 @@
 """Scores on the validation sets. Ranks take uneven shares and exchange their results once, at the end."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from onthefly.buckets.plan import Plan
+from onthefly.chain.tally import describe_drops
 from onthefly.config.chains import listed
 from onthefly.errors import DataError
 from onthefly.files import expand, replacing
@@ -16,11 +18,13 @@ from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs, Uploader
 from onthefly.training.loss import Objective
 from onthefly.training.reporting import perplexity
+from onthefly.training.scoring import Scorer
 from onthefly.translation.codec import Codec
 from onthefly.translation.translator import Translator
 
+log = logging.getLogger(__name__)
 Results = dict[str, dict[str, float]]
-"""By validation set: `loss`, `ppl`, `accuracy` and the scores of translations."""
+"""By validation set: `loss`, `ppl`, `accuracy`, the examples `dropped` from those, and the scores of translations."""
 LINES_AT_ONCE = 512
 GREEDY = {"beam_size": 1, "max_length_ratio": 0}
 """The ratio keeps the usual limit on the length, without the advice to raise it, which `train` has no key for."""
@@ -43,6 +47,11 @@ class Validation:
         self.metrics = [name for name in wanted if name not in ("ppl", "accuracy")]
         self.loader = Loader(plan, rank=ranks.rank, world_size=ranks.world_size, split="valid")
         self.texts = {name: self._text(name) for name in self.names if self.metrics}
+        self.scorers = {
+            name: Scorer(config, name, self._swapped(name), self.metrics, references)
+            for name, (_, references) in self.texts.items()
+        }
+        self.told: set[str] = set()
         trusted = [transform for name in self.names for transform, _, _ in listed(config, name)]
         self.codecs = {name: Codec(config, plan.vocabs, plan.assets, name, trusted, stage=0) for name in self.texts}
 
@@ -67,7 +76,9 @@ class Validation:
             for name, weight in weights.items()
             if weight
         }
-        return {"sets": sets, "criteria": list(self.config.early_stopping_criteria)}
+        unusual = {name: scorer.basis for name, scorer in self.scorers.items() if scorer.basis and name in sets}
+        basis = {"sets": sets, "criteria": list(self.config.early_stopping_criteria)}
+        return basis | ({"tokenizers": unusual} if unusual else {})
 
     def overall(self, results: Results, stage: int) -> dict[str, float]:
         """The weighted means, with that of the losses for perplexity. Empty if no set has a weight."""
@@ -77,6 +88,7 @@ class Validation:
         means = {
             key: sum(weight * results[name][key] for name, weight in weights.items()) / sum(weights.values())
             for key in results[self.names[0]]
+            if key != "dropped"
         }
         return means | {"ppl": perplexity(means["loss"])}
 
@@ -96,9 +108,24 @@ class Validation:
         corpus = self.plan.corpora[name]
         lines = corpus.read(np.arange(corpus.size))
         sides = [side.strings() for side in (lines.src, lines.src if lines.tgt is None else lines.tgt)]
-        swaps = self.config.is_reversed(name) + sum(step.kind.swaps_sides for step in self.plan.steps[name][0])
-        pairs = [pair for pair in zip(*sides[:: -1 if swaps % 2 else 1], strict=True) if all(map(str.strip, pair))]
+        pairs = [
+            pair for pair in zip(*sides[:: -1 if self._swapped(name) else 1], strict=True) if all(map(str.strip, pair))
+        ]
         return [source for source, _ in pairs], [reference for _, reference in pairs]
+
+    def _swapped(self, name: str) -> bool:
+        return (
+            self.config.is_reversed(name) + sum(step.kind.swaps_sides for step in self.plan.steps[name][0])
+        ) % 2 == 1
+
+    def _dropped(self, name: str) -> int:
+        counts = self.loader.stats()["corpora"][name]
+        dropped: int = sum(counts["dropped"].values())
+        if dropped and name not in self.told:
+            self.told.add(name)
+            message = 'validation set "%s": perplexity and accuracy leave out %s of %s lines (%s).'
+            log.warning(message, name, f"{dropped:,}", f"{counts['lines']:,}", describe_drops(counts))
+        return dropped
 
     def _translate(self, name: str, interrupted: Callable[[], bool]) -> list[str]:
         translator = Translator.from_parts(self.objective.model, self.codecs[name], self.plan.vocabs, **GREEDY)
@@ -114,6 +141,7 @@ class Validation:
             raise DataError(f'validation set "{name}": every example was dropped. Check its filters and its files.')
         loss = surprise / tokens
         results = {"loss": loss, "ppl": perplexity(loss), "accuracy": 100 * correct / tokens}
+        results["dropped"] = self._dropped(name)
         if not self.metrics:
             return results
         translations = [""] * len(self.texts[name][1])
@@ -122,11 +150,4 @@ class Validation:
         if self.config.dump_preds and self.ranks.rank == 0:
             with replacing(expand(self.config.dump_preds) / f"{name.replace('/', '_')}_step_{step}.txt") as file:
                 file.write("".join(f"{line}\n" for line in translations).encode())
-        return results | {metric: _score(metric, translations, self.texts[name][1]) for metric in self.metrics}
-
-
-def _score(metric: str, translations: list[str], references: list[str]) -> float:
-    from sacrebleu.metrics import BLEU, CHRF, TER
-
-    scorer = BLEU(force=True) if metric == "BLEU" else CHRF() if metric == "chrF" else TER()
-    return scorer.corpus_score(translations, [references]).score
+        return results | self.scorers[name](translations)

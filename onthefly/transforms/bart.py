@@ -30,6 +30,7 @@ class Bart(Transform):
     `mask_ratio: 0.3`, `mask_length: span-poisson` and `replace_length: 1`.
     """
 
+    counts_tokens = True
     name = "bart"
     when = "train"
 

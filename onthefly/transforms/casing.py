@@ -35,7 +35,9 @@ class Casing(Transform):
         super().__init__(options, context)
         self.active = [name for name in sides_of(context.has_target) if name in self.sides]
         require_words(context, self.active)
-        self.recased = context.shared((Casing, self.name), lambda: SymbolMap(self.symbols, self._recase_symbols))
+        self.recased = context.shared(
+            (Casing, self.name, repr(options)), lambda: SymbolMap(self.symbols, self._recase_symbols)
+        )
 
     def recase(self, word: str) -> str:
         raise NotImplementedError
@@ -62,13 +64,15 @@ class Casing(Transform):
 
 
 class UpperCase(Casing):
-    """Writes both sides of some examples in capitals, without accents."""
+    """Writes both sides of some examples in capitals. It removes accents unless `keep_accents` is set."""
 
     name = "uppercase"
 
     class Options(Casing.Options):
         upper_corpus_ratio: Probability | None = None
         """OpenNMT-py's name for the `prob` of `uppercase`. If both are set, this one counts."""
+        keep_accents: bool = False
+        """Write `schön` as `SCHÖN` and not `SCHON`, as most languages need. The default is OpenNMT-py's."""
 
     def __init__(self, options: Options, context: Context) -> None:
         if options.upper_corpus_ratio is not None:
@@ -76,7 +80,11 @@ class UpperCase(Casing):
         super().__init__(options, context)
 
     def recase(self, word: str) -> str:
-        return word.upper() if word.isascii() else "".join(map(_without_accents, word.upper()))
+        return (
+            word.upper()
+            if self.options.keep_accents or word.isascii()
+            else "".join(map(_without_accents, word.upper()))
+        )
 
 
 class TitleCase(Casing):

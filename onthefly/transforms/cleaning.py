@@ -17,8 +17,14 @@ from onthefly.options import Many
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SIDES, sides_of
+from onthefly.tokens.scripts import letters_of, unspaced
 from onthefly.tokens.symbols import SymbolMap, Symbols
 from onthefly.transforms.tags import Languages
+
+WORD = 100  # the unit in which words are counted, since a character of Chinese is a part of one
+USUAL_WIDTH = 6  # characters of an English word with its space
+SYLLABARIES = "Hangul Ethiopic Canadian_Aboriginal Cherokee"  # a character says as much as two letters
+REPEATED = re.compile(r"([^\d]{2,30}?)\1\1")
 
 
 class Normalize(Transform):
@@ -64,11 +70,13 @@ class Clean(Transform):
     """Drops pairs that look broken: with an empty side, equal sides, repetitions, foreign scripts, very unequal
     lengths, very short or long words, or the wrong language. It goes before a tokenizer, and ignores tags.
 
-    The statistics count each dropped pair under the first option that it fails.
+    The statistics count each dropped pair under the first option that it fails. In scripts without spaces, such as
+    Chinese and Thai, the number of words is estimated from the characters.
     """
 
     name = "clean"
     when = "corpus"
+    revision = 1
 
     class Options(Transform.Options):
         src_eq_tgt: bool = True
@@ -94,14 +102,17 @@ class Clean(Transform):
         super().__init__(options, context)
         require_words(context, sides_of(context.has_target))
         self.identifier = _language_identifier(context, options.langid) if options.langid else None
-        self.width = self._per_word(len)
+        self.width, self.words = self._per_word(_width, "width"), self._per_word(_words, "words")
         self.bad_words = {}
         if options.same_char:
-            self.bad_words["same_char"] = self._containing(re.compile(r"([^0-9])\1{3}"))
+            self.bad_words["same_char"] = self._containing(re.compile(r"([^\d〇])\1{3}"))
         if options.scripts_ok:
-            self.bad_words["scripts_ok"] = self._containing(_script_class("scripts_ok", options.scripts_ok, "^"))
+            allowed = [*options.scripts_ok, "Inherited"]  # a combining mark has the script of its letter
+            self.bad_words["scripts_ok"] = self._containing(_script_class("scripts_ok", allowed, "^"))
         if options.scripts_nok:
             self.bad_words["scripts_nok"] = self._containing(_script_class("scripts_nok", options.scripts_nok, ""))
+        if options.same_word:
+            self.bad_words["same_word"] = self._per_word(_repeats_within, "same_word")
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         sides = [chunk.side(name) for name in sides_of(self.context.has_target)]
@@ -115,23 +126,22 @@ class Clean(Transform):
 
     def _checks(self, sides: list[Ragged], wanted: Array) -> Iterator[tuple[str, Array]]:
         """Each reason with the rows that it applies to. The slow last one looks only at those still `wanted`."""
-        options = self.options
+        options, words = self.options, [side.sum(self.words(side.values)) / WORD for side in sides]
         for side in sides:
             yield "empty", side.lengths == 0
         if len(sides) == len(SIDES):
-            src, tgt = sides
             if options.src_eq_tgt:
-                yield "src_eq_tgt", equal_rows(src, tgt)
-            shorter, longer = np.minimum(src.lengths, tgt.lengths), np.maximum(src.lengths, tgt.lengths)
+                yield "src_eq_tgt", equal_rows(*sides)
+            shorter, longer = np.minimum(*words), np.maximum(*words)
             yield "src_tgt_ratio", (longer + 1) / (shorter + 1) > options.src_tgt_ratio
-        for side in sides:
+        for side, count in zip(sides, words, strict=True):
             for reason, is_bad in self.bad_words.items():
                 yield reason, side.sum(is_bad(side.values)) > 0
             if options.same_word:
                 repeats = np.zeros(len(side), bool)
                 _find_triples(side.values, side.offsets, repeats)
                 yield "same_word", repeats
-            average = (side.sum(self.width(side.values)) + side.lengths - 1) / np.maximum(side.lengths, 1)
+            average = (side.sum(self.width(side.values)) + side.lengths - 1) / np.maximum(count, 1)
             yield "avg_tok_min", average < options.avg_tok_min
             yield "avg_tok_max", average > options.avg_tok_max
         if self.identifier is not None:
@@ -144,13 +154,33 @@ class Clean(Transform):
     def _containing(self, pattern: re.Pattern[str]) -> SymbolMap:
         return self._per_word(lambda word: pattern.search(word) is not None, pattern.pattern)
 
-    def _per_word(self, function: Callable[[str], int], key: str = "") -> SymbolMap:
+    def _per_word(self, function: Callable[[str], int], key: str) -> SymbolMap:
         compute = partial(_for_each_word, function, self.symbols)
         return self.context.shared((Clean, key), lambda: SymbolMap(self.symbols, compute))
 
 
 def _for_each_word(function: Callable[[str], int], symbols: Symbols, words: Array) -> list[int]:
     return [function(word) for word in symbols.strings(words)]
+
+
+def _words(word: str) -> int:
+    """How many words stand between two spaces, in units of `WORD`."""
+    characters, words = unspaced(word)
+    return round(WORD * max(1, words + (len(word) - characters) / USUAL_WIDTH)) if characters else WORD
+
+
+def _width(word: str) -> int:
+    """Its length in letters of an alphabet. Words whose bounds are unknown have the usual length."""
+    if word.isascii():
+        return len(word)
+    if unspaced(word)[0]:
+        return _words(word) * USUAL_WIDTH // WORD - 1
+    return len(word) + len(letters_of(SYLLABARIES).findall(word))
+
+
+def _repeats_within(word: str) -> bool:
+    """Whether a phrase in a script without spaces occurs three times running."""
+    return bool(unspaced(word)[0]) and any(unspaced(match[1])[0] for match in REPEATED.finditer(word))
 
 
 def _script_class(key: str, scripts: list[str], negation: str) -> Any:

@@ -70,6 +70,7 @@ class Docify(LineJoiner):
     document. It must come first in its chain. An example has the line number and the fields of its first line.
     """
 
+    counts_tokens = True
     name = "docify"
     separator = NEWLINE
 
@@ -106,6 +107,7 @@ class Window(Transform):
     cut, so such a pair stays whole. After a tokenizer that samples, `duplicate_mono` makes the sides the same again.
     """
 
+    counts_tokens = True
     name = "window"
     when = "corpus"
 

@@ -17,6 +17,7 @@ from onthefly.tokens.scheme import sides_of
 class FilterTooLong(Transform):
     """Drops an example if a side has too many tokens at this point of the chain."""
 
+    counts_tokens = True
     name = "filtertoolong"
     when = "corpus"
 

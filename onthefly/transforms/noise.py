@@ -27,6 +27,7 @@ class TemperedNoise(Transform):
     A subclass has the option `NAME_temperature`, and says in `change` what happens to the tokens.
     """
 
+    counts_tokens = True
     when = "train"
     sides: ClassVar[tuple[SideName, ...]] = SIDES
 
@@ -162,6 +163,7 @@ class WordBoundaryNoise(TemperedNoise):
 class Reorder(Transform):
     """Shuffles the source locally: tokens are sorted by their position plus a random amount below a limit."""
 
+    counts_tokens = True
     name = "reorder"
     when = "train"
 

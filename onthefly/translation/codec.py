@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from onthefly.buckets.builder import start_id
 from onthefly.chain.assets import Assets
 from onthefly.chain.chain import RUNS_IN, Chain, finished
 from onthefly.chain.chunk import Chunk
@@ -49,6 +50,7 @@ class Codec:
         context = Context("translate", self._symbols, assets, UNSEGMENTED, vocabs, has_target=False)
         self._chain = Chain(name, _trusted_steps(config, name, trusted, stage), context)
         self._encoders = Pair(*(vocabulary.encoder(self._symbols) for vocabulary in vocabs))
+        self.start = start_id(vocabs.tgt, config.decoder_start_token)
         self.target_prefix = self._target_prefix() if config.has_target else []
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:

@@ -97,7 +97,7 @@ class Translator:
     def _requests(self, lines: list[str], first_line: int, options: SearchOptions) -> list[Request]:
         """One for each line that is not blank."""
         encoded = {line: ids for line, ids in enumerate(self._codec.encode(lines), first_line) if ids}
-        most, start = options.max_input_length, self._vocabulary.bos
+        most, start = options.max_input_length, self._codec.start
         if long := [line for line, ids in encoded.items() if len(ids) > most]:
             log.warning("%s: only %d tokens are read. Split the text, or raise -max_input_length.", _naming(long), most)
         if self._models[0].encoder is None:

@@ -10,7 +10,7 @@ from onthefly.buckets.bucket import Order
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.recipe import Recipe
 from onthefly.chain.location import Location
-from onthefly.chain.tally import Tally
+from onthefly.chain.tally import Tally, describe_drops
 from onthefly.chain.transform import Transform
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array, grown
@@ -88,7 +88,7 @@ def count_tokens(counter: TokenCounter, most_lines: int, parallel: Parallel | No
             for order in orders:
                 add(counter(order))
     if not total.tokens.src:
-        dropped = {name: counts.get("dropped", {}) for name, counts in total.tally.nested().items()}
+        dropped = "; ".join(f'corpus "{name}": {describe_drops(own)}' for name, own in total.tally.nested().items())
         raise DataError(f"there is nothing to count: every line was dropped ({dropped}). Check the filters.")
     if config.has_one_vocabulary:
         total.tokens = Pair(total.tokens.src, total.tokens.src)

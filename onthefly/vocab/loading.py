@@ -6,7 +6,8 @@ from onthefly.buckets.recipe import Recipe
 from onthefly.chain.step import schemes_along
 from onthefly.config.vocabulary_files import vocabulary_files
 from onthefly.files import expand
-from onthefly.tokens.scheme import SIDES, Pair, SideName
+from onthefly.tokens.id_file import with_own_ids
+from onthefly.tokens.scheme import SIDES, WORDS, Pair, SideName
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.tokens.vocabulary_file import Listed, ranked, read_vocabulary
 from onthefly.vocab.counting import TokenCounter, count_tokens
@@ -72,5 +73,45 @@ def _limited(recipe: Recipe, listed: Listed, side: SideName) -> Vocabulary:
     finals = {schemes_along(stages[0])[-1] for stages in recipe.steps.values()}
     schemes = {final.of(each) for final in finals for each in (SIDES if config.share_vocab else [side])}
     size, least = getattr(config, f"{keys}_vocab_size"), getattr(config, f"{keys}_words_min_frequency")
-    least = least if listed.has_counts else 0
-    return Vocabulary.build(listed.counts, recipe.reserved, schemes, size, least, config.vocab_size_multiple)
+    path = vocabulary_files(config).of(side)
+    if least and not listed.has_counts:
+        log.warning("%s_words_min_frequency has no effect, because %s has no counts.", keys, path)
+        least = 0
+    if listed.has_ids:
+        if f"{keys}_vocab_size" in config.model_fields_set and 0 < size < len(listed.counts):
+            log.warning("%s_vocab_size has no effect, because %s fixes the ids.", keys, path)
+        return _with_fixed_ids(recipe, list(listed.counts), path)
+    vocabulary = Vocabulary.build(listed.counts, recipe.reserved, schemes, size, least, config.vocab_size_multiple)
+    limits = {f"{keys}_vocab_size": size, f"{keys}_words_min_frequency": least}
+    on_purpose = bool(config.model_fields_set & limits.keys())
+    _tell_cut(listed, vocabulary, limits, as_unknown=WORDS in schemes, on_purpose=on_purpose)
+    return vocabulary
+
+
+def _with_fixed_ids(recipe: Recipe, tokens: list[str], path: str | None) -> Vocabulary:
+    vocabulary, config = with_own_ids(tokens).with_reserved(recipe.reserved), recipe.config
+    if added := vocabulary.tokens[len(tokens) :]:
+        log.warning(
+            "%s lacks %s. The ids from %s on stand for them, which a model that was made with this file does not have. "
+            "Check the spelling, or give the model %s embeddings.",
+            *(path, ", ".join(added), f"{len(tokens):,}", f"{len(vocabulary):,}"),
+        )
+    if config.share_vocab and config.tgt_vocab not in (None, path):
+        log.warning("tgt_vocab has no effect with share_vocab: both sides get the ids of %s.", path)
+    return vocabulary
+
+
+def _tell_cut(listed: Listed, kept: Vocabulary, limits: dict[str, int], as_unknown: bool, on_purpose: bool) -> None:
+    cut = [count for token, count in listed.counts.items() if token not in kept.ids]
+    if not cut:
+        return
+    total = sum(listed.counts.values())
+    log.log(
+        logging.WARNING if as_unknown and not on_purpose else logging.INFO,
+        "The vocabulary has %s tokens: %s cut %s of the %s listed. Those %s %s.",
+        f"{len(kept):,}",
+        " and ".join(f"{key}: {value}" for key, value in limits.items() if value),
+        *(f"{len(cut):,}", f"{len(listed.counts):,}"),
+        f"are {sum(cut) / total:.1%} of the text, and" if total else "now",
+        "become <unk>" if as_unknown else "are split into smaller pieces",
+    )

@@ -96,3 +96,20 @@ def test_overwriting_needs_the_flag_and_spares_other_files(make_checkpoint, tmp_
     export(path, str(folder), "int8", overwrite=True)
     assert ctranslate2.Translator(str(folder)).compute_type.startswith("int8")
     assert (folder / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("pieces", "warned"), [(["ab@@", "abc"], False), (["ab@@"], True)])
+def test_pieces_that_the_vocabulary_lacks_are_a_warning(make_checkpoint, tmp_path, caplog, pieces, warned):
+    keys = {"transforms": ["gone.py:mine", "bpe"], "src_subword_model": "codes"}
+    files = {"codes": b"#version: 0.2\na b\nab c</w>\nx y\n"}
+    export(make_checkpoint(words=["a@@", "b@@", "c", *pieces], files=files, **keys), str(tmp_path / "out"))
+    assert len(caplog.records) == warned
+    assert ("such as 'abc'" in caplog.text) == warned
+
+
+def test_translation_and_export_begin_with_the_start_token_of_training(make_checkpoint, lines, tmp_path):
+    usual, path = make_checkpoint("usual.pt", ending=-1), make_checkpoint(ending=-1, decoder_start_token="</s>")
+    ours = Translator(path, beam_size=1, max_length=LENGTH).translate(lines)
+    assert ours != Translator(usual, beam_size=1, max_length=LENGTH).translate(lines)
+    export(path, str(tmp_path / "out"))
+    assert ours == [" ".join(row) for row in their_greedy(tmp_path / "out", [line.split() for line in lines])]

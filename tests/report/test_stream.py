@@ -125,3 +125,20 @@ def test_another_file_is_not_taken_for_a_state(project, content):
     with pytest.raises(OnTheFlyError, match=r"state\.json.*delete it"):
         streamed("state.json")
     assert project.lines("state.json") == [content]
+
+
+def test_fields_are_further_columns(unbuilt):
+    unbuilt.write("scored", ["a\tb\t0.1", "c\td\t3", "e\tf\t-1e-7"])
+    unbuilt.only({"a": {"path_tsv": "scored", "fields": {"w": 3}}, "b": {"src": ["g"]}}, epochs=1, src_vocab="none")
+
+    def columns(fields):
+        with open("out.tsv", "w+") as file:
+            pipe.write_stream(load_config("data.yaml"), file.fileno(), None, fields)
+            file.seek(0)
+            return sorted(file.read().splitlines())
+
+    assert columns({"w": 1.5}) == ["a\tb\t0.1", "c\td\t3", "e\tf\t-1e-07", "g\tg\t1.5"]
+    with pytest.raises(OnTheFlyError, match='corpus "b" has no field "w"'):
+        columns({"w": None})
+    with pytest.raises(OnTheFlyError, match='no corpus has "x"'):
+        columns({"x": 1})

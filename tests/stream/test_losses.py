@@ -104,3 +104,19 @@ def test_bad_lines_are_counted_when_lines_are_joined(tmp_path, joiner):
     loader = Loader(config({"a": {"path_src": str(tmp_path / "a")}}, transforms=[joiner], bad_lines="skip", epochs=1))
     take(loader)
     assert loader.stats()["corpora"]["a"]["dropped"] == {"bad line": 30}
+
+
+def test_fastbpes_codes_split_as_subword_nmts(noisy, tmp_path, caplog):
+    with open(noisy["src_subword_model"]) as file:
+        merges = file.read().splitlines()[1:]
+
+    def pieces(path):
+        keys = {"transforms": ["bpe"], "src_subword_model": path, "src_vocab": noisy["src_vocab"]}
+        loader = Loader(config({"a": noisy["data"]["parallel"]}, **keys))
+        return texts(loader, take(loader, 3))
+
+    counted = write_lines(tmp_path / "codes", [f"{merge} {900 - rank}" for rank, merge in enumerate(merges)])
+    assert pieces(counted) == pieces(noisy["src_subword_model"])
+    assert not caplog.records
+    assert pieces(write_lines(tmp_path / "headless", merges)) != pieces(counted)
+    assert "lacks its first line" in caplog.text

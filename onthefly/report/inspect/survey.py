@@ -9,7 +9,7 @@ from onthefly.buckets.draw import draw
 from onthefly.buckets.pipeline import CHUNK_LINES
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.step import schemes_along
-from onthefly.chain.tally import Tally
+from onthefly.chain.tally import Tally, drops_by_rule
 from onthefly.chain.words import equal_rows
 from onthefly.kernels.kernel import Array
 from onthefly.report.trace import Selection, Trace, Tracer
@@ -54,7 +54,7 @@ class Survey:
 
     @property
     def dropped(self) -> dict[str, int]:
-        counts = self.tally.nested().get(self.name, {}).get("dropped", {})
+        counts = drops_by_rule(self.tally.nested().get(self.name, {}))
         return dict(Counter(counts).most_common())
 
     @property

@@ -1,5 +1,6 @@
 """subword-nmt's byte-pair encoding."""
 
+import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -29,12 +30,14 @@ from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import BPE, SideName
 from onthefly.tokens.symbols import SymbolMap
 
+log = logging.getLogger(__name__)
 END, MORE = "</w>", BPE.continues
 REMEDY = "Use a merge file of subword-nmt, or the transform sentencepiece for a SentencePiece model."
+COUNTED = re.compile(r"([^ ]+ [^ ]+) [0-9]+[\r ]*")
 
 
 class Bpe(Tokenizer):
-    """Splits words with the merges of a subword-nmt file, and ends every piece but a word's last with `@@`.
+    """Splits words with the merges of subword-nmt or fastBPE, and ends every piece but a word's last with `@@`.
     In training, `src_subword_alpha` and `tgt_subword_alpha` turn on BPE-dropout.
     """
 
@@ -159,6 +162,9 @@ def read_merges(context: Context, path: str) -> tuple[bool, list[str], list[str]
     version, first = "0.1", 0
     if lines and lines[0].startswith("#version:"):
         version, first = re.sub(r"(\.0+)+$", "", lines[0].removeprefix("#version:").strip()), 1
+    if (opening := next(filter(str.strip, lines[first:]), "")) and COUNTED.fullmatch(opening):
+        # fastBPE adds each merge's count, and has no header although it ends words as version 0.2 does.
+        version, lines = "0.2", [match[1] if (match := COUNTED.fullmatch(line)) else line for line in lines]
     if version not in ("0.1", "0.2"):
         raise DataError(f"{path}, line 1: merge files of version {version[:20]!r} are not known. {REMEDY}")
     lefts, rights = [], []
@@ -171,4 +177,6 @@ def read_merges(context: Context, path: str) -> tuple[bool, list[str], list[str]
             raise DataError(f"{path}, line {number:,}: expected two units, but found {line[:60]!r}. {REMEDY}")
     if not first and not lefts:
         raise DataError(f"{path} is empty. {REMEDY}")
+    if version == "0.1" and END not in rights and any(right.endswith(END) for right in rights):
+        log.warning("%s lacks its first line, `#version: 0.2`, so the ends of words are never merged. Add it.", path)
     return version == "0.1", lefts, rights
