@@ -32,7 +32,9 @@ data:
     path_src: ${valid_src}
     path_tgt: ${valid_tgt}
 
-transforms: [sentencepiece, filtertoolong]
+transforms: [uppercase, sentencepiece, filtertoolong]
+prob: 0.01                        # of the real pairs are in capitals, as headlines are
+keep_accents: true
 src_subword_model: ${run}/subwords.model
 src_subword_nbest: -1             # sample the source's segmentation, in either direction
 src_subword_alpha: 0.5

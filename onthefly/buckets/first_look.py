@@ -63,7 +63,8 @@ def _unproven(pipeline: Pipeline, order: Order, tally: Tally) -> dict[str, int]:
 
 def _require_example(pipeline: Pipeline, name: str, stage: int, seed: int, fitting: Fitting | None) -> None:
     """Transform ever more lines until one is kept, which is usually the first."""
-    tally, start, lines = Tally(), 0, max(pipeline.size(name), LEAST_EVIDENCE)
+    size, epochs = pipeline.size(name), pipeline.recipe.config.epochs
+    tally, start, lines = Tally(), 0, min(max(size, LEAST_EVIDENCE), size * (epochs or LEAST_EVIDENCE))
     while start < lines:
         stop = min(lines, 8 * start + 2)
         for chunk in pipeline.chunks(name, stage, seed, *pipeline.draw(name, seed, start, stop), tally):

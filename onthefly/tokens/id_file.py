@@ -14,6 +14,7 @@ from onthefly.tokens.vocabulary import FILLER, Vocabulary
 
 EXTENSIONS = (".json", ".yml", ".yaml")
 MOST_UNUSED = 100_000  # ids without a token
+OPENING_LINES = 200  # that show a file to be YAML whatever its name
 NAMES = {
     UNK: (UNK, "[UNK]", "<UNK>"),
     EOS: (EOS, "<eos>", "<EOS>", "[EOS]", "<|endoftext|>", "<|end_of_text|>", "[SEP]"),
@@ -22,9 +23,8 @@ NAMES = {
 }
 NEMATUS = {EOS: (0, "eos"), UNK: (1, "UNK")}  # Marian takes these ids if they have these names, or none
 
-_COUNTED = re.compile(r"\n*[^\n]*[^\s:]\t-?[0-9]")
+_COUNTED = re.compile(r"\n*[^\n]*\t-?[0-9]")
 _JSON = re.compile(r'\s*(\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*"(?:[^"\\\n]|\\.)*"\s*,)')
-_YAML = re.compile(r"\s*(?:[^\n]+: [0-9]+ *\n){3}")
 _ENTRY = re.compile(r"""[ \t]*("(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|[^ \t]+?) *:[ \t]+([0-9]{1,18})(?:[ \t]+#.*|[ \t]*)""")
 _NO_ENTRY = re.compile(r"[ \t]*(#.*|---|\.\.\.|%YAML.*)?[ \t]*")
 _LONG_KEY = re.compile(r"^\? (.*)\n(?=: )", re.MULTILINE)
@@ -37,9 +37,10 @@ def has_id_extension(path: str) -> bool:
 
 def holds_ids(text: str, path: str) -> bool:
     """Whether a vocabulary's text gives ids. A file of counts may have any name, so the name alone cannot tell."""
-    if _JSON.match(text) or _YAML.match(text):
+    opening = [line for line in text.split("\n", OPENING_LINES)[:OPENING_LINES] if not _NO_ENTRY.fullmatch(line)]
+    if len(opening) > 2 and all(map(_ENTRY.fullmatch, opening)):
         return True
-    return has_id_extension(path) and bool(text.strip()) and not _COUNTED.match(text)
+    return not _COUNTED.match(text) and bool(_JSON.match(text) or (has_id_extension(path) and text.strip()))
 
 
 def parse_ids(text: str, path: str) -> list[str]:

@@ -129,7 +129,12 @@ def test_another_file_is_not_taken_for_a_state(project, content):
 
 def test_fields_are_further_columns(unbuilt):
     unbuilt.write("scored", ["a\tb\t0.1", "c\td\t3", "e\tf\t-1e-7"])
-    unbuilt.only({"a": {"path_tsv": "scored", "fields": {"w": 3}}, "b": {"src": ["g"]}}, epochs=1, src_vocab="none")
+    unbuilt.only(
+        {"a": {"path_tsv": "scored", "fields": {"w": 3}}, "b": {"src": ["g"]}},
+        epochs=1,
+        src_vocab="none",
+        share_vocab=True,
+    )
 
     def columns(fields):
         with open("out.tsv", "w+") as file:

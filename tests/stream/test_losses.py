@@ -49,7 +49,7 @@ def test_dropping_all_lines_is_an_error_and_not_an_endless_loop(tmp_path, others
 
 def test_a_tiny_finite_stream_without_any_batch_is_an_error(tmp_path):
     keys = {"src_vocab": write_lines(tmp_path / "vocab", ["w"]), "epochs": 1}
-    with pytest.raises(onthefly.DataError, match="every line was dropped"):
+    with pytest.raises(onthefly.DataError, match="every one of 3 lines was dropped"):
         take(Loader(config({"a": {"src": [LONG] * 3}}, **FILTER, **keys)))
 
 

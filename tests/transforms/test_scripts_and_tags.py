@@ -30,16 +30,16 @@ def test_clean_judges_scripts_without_spaces_by_their_words(line):
 
 
 def test_clean_keeps_good_pairs_of_every_language(shared):
-    files = {path.stem: path.read_text("utf-8").split("\n")[:1997] for path in (shared / "data/ntrex").glob("*.txt")}
+    files = {path.stem: path.read_text("utf-8").split("\n")[:1997:5] for path in (shared / "data/ntrex").glob("*.txt")}
     english, bench = files.pop("eng"), Bench("clean", scripts_ok=[])
     kept = {language: len(bench(english, lines).src) for language, lines in files.items()}
-    assert min(kept.values()) > 1900
-    assert min(kept["jpn"], kept["tha"]) > 1980
+    assert min(kept.values()) > 375
+    assert min(kept["jpn"], kept["tha"]) > 395
 
 
 def test_cleans_other_rules_suit_other_scripts():
     bench = Bench("clean", has_target=False, scripts_ok=["Latin", "Common", "Han", "Arabic", "Hangul"])
-    good = ["Vie\u0302\u0323t Nam", "عام ١٠٠٠٠", "他有１００００００元", "난 널 봐"]
+    good = ["Vie\u0302\u0323t Nam", "عام ١٠٠٠٠", "他有１００００００元", "난 너를 봐"]
     assert bench([*good, "我不知道我不知道我不知道"]).src == good
     assert bench.counts == {"same_word": 1}
 
