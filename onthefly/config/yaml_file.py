@@ -200,6 +200,13 @@ class _Parser:
         names_function = path[-2:-1] == ("transforms",) or path[-1:] == ("transforms",)
         if item.tag == f"{TAG}null" and not item.value and re.match(r"\w+[:=\uff1a]", key.value) and not names_function:
             raise ConfigError(f"{self._place(key)}: {key.value:.80} has no value. Put a colon and a space after a key.")
+        after = (
+            (key.end_mark.buffer or "")[key.end_mark.index : key.end_mark.index + 40]
+            if item.tag == f"{TAG}null"
+            else ""
+        )
+        if re.match(r": +#[^\s#]", after):
+            log.warning("%s: %s has no value, because # begins a comment. Use quotes.", self._place(key), key.value)
 
 
 def _scalar(kind: str, text: str) -> Any:

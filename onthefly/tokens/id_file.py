@@ -25,7 +25,9 @@ NEMATUS = {EOS: (0, "eos"), UNK: (1, "UNK")}  # Marian takes these ids if they h
 
 _COUNTED = re.compile(r"\n*[^\n]*\t-?[0-9]")
 _JSON = re.compile(r'\s*(\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*"(?:[^"\\\n]|\\.)*"\s*,)')
-_ENTRY = re.compile(r"""[ \t]*("(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|[^ \t]+?) *:[ \t]+([0-9]{1,18})(?:[ \t]+#.*|[ \t]*)""")
+_ENTRY = re.compile(
+    r"""[ \t]*("(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|[^ \t]+?) *:\s+['"]?([0-9]{1,18})['"]?(?:[ \t]+#.*|[ \t]*)"""
+)
 _NO_ENTRY = re.compile(r"[ \t]*(#.*|---|\.\.\.|%YAML.*)?[ \t]*")
 _LONG_KEY = re.compile(r"^\? (.*)\n(?=: )", re.MULTILINE)
 _ESCAPES = re.compile(r"(?:\\(?:x..|u....|U........|.))+")
@@ -45,7 +47,7 @@ def holds_ids(text: str, path: str) -> bool:
 
 def parse_ids(text: str, path: str) -> list[str]:
     """The tokens by id, with a filler for each id that the file leaves out."""
-    is_json = (text.lstrip().startswith(("{", "[")) and not _YAML.match(text)) or _JSON.match(text)
+    is_json = (text.lstrip().startswith(("{", "[")) and not _ENTRY.match(text)) or _JSON.match(text)
     tokens: dict[int, str] = {}
     ids: dict[str, int] = {}
     for place, token, number in _json_entries(text, path) if is_json else _yaml_entries(text, path):

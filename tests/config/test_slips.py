@@ -58,6 +58,7 @@ def test_odd_spaces_in_values_and_comments_stay(read):
     ("text", "warning"),
     [
         ("  a: {path_src: b}\n", "line 3: a is set again, so its value in line 2 is not used"),
+        ("transforms: [prefix]\nsrc_prefix: #de\n", "line 4: src_prefix has no value, because #"),
         ("transforms: [sentencepiece]\nsrc_subword_alpha: 0.1\n", "until src_subword_nbest is -1"),
         ("transforms: [bpe]\ntgt_subword_vocab: v\n", "until tgt_vocab_threshold is 1"),
         ("transforms: [bpe]\nsrc_subword_alpha: 0.1\nseed: 1\nseed: 1\n", ""),

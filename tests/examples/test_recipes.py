@@ -71,13 +71,13 @@ def shares(examples):
 def test_back_translation_tags_what_the_reverse_model_translated():
     follow_header("back_translation")
     english, toy, mono = (lines_of(TOY / name) for name in ("train.en", "train.toy", "mono.toy"))
-    backwards = loader_of("back_translation", reverse=True, variables={"synthetic_weight": 0})
+    backwards = loader_of("back_translation", reverse=True, variables={"synthetic_weight": 0}, prob=0)
     for corpus, line, src, tgt in examples_of(backwards, 5):
         assert (corpus, spelled(src), spelled(tgt)) == ("parallel", toy[line], english[line])
 
     path = "run/back_translation/mono.en"
     translated = lines_of(path)
-    examples = examples_of(loader_of("back_translation", variables={"translated": path}, bucket_size=256), 60)
+    examples = examples_of(loader_of("back_translation", variables={"translated": path}, bucket_size=256, prob=0), 60)
     for corpus, line, src, tgt in examples:
         expected = (english[line], toy[line]) if corpus == "parallel" else (f"<BT> {translated[line]}", mono[line])
         assert (spelled(src), spelled(tgt)) == expected
