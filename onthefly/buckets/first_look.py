@@ -1,5 +1,6 @@
 """Checks that come with a run's first bucket: corpora that lose every line, and text that does not suit its chain."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -13,6 +14,7 @@ from onthefly.tokens.reserved import GLUE, inline_tags
 from onthefly.tokens.scheme import UNSEGMENTED
 from onthefly.tokens.scripts import is_unspaced, unspaced
 
+log = logging.getLogger(__name__)
 # These bound the cost, however many corpora there are and however large.
 MOST_CORPORA, MOST_LINES, SAMPLE_LINES, SAMPLE_CHARACTERS = 128, 4096, 24, 300
 LEAST_EVIDENCE = 32  # lines, so that a filter which samples has had its chance
@@ -28,7 +30,7 @@ def first_look(pipeline: Pipeline, order: Order, tally: Tally, fitting: Fitting 
     largest = sorted(order.spans, key=lambda name: order.spans[name][0] - order.spans[name][1])
     starts = {name: order.spans[name][0] for name in largest} | dict.fromkeys(unproven, 0)
     for name in list(starts)[:MOST_CORPORA]:
-        tally.warnings += text_warnings(pipeline, name, order.seed, starts[name])
+        tally.warnings += _text_warnings(pipeline, name, order.seed, starts[name])
 
 
 def all_dropped(name: str, lines: int, reasons: str) -> DataError:
@@ -38,7 +40,14 @@ def all_dropped(name: str, lines: int, reasons: str) -> DataError:
     )
 
 
-def text_warnings(pipeline: Pipeline, name: str, seed: int = 0, start: int = 0) -> list[str]:
+def warn_of_text(pipeline: Pipeline) -> None:
+    """Log what seems wrong with the first lines, in a process that has the log."""
+    for name in list(pipeline.chains)[:MOST_CORPORA]:
+        for warning in _text_warnings(pipeline, name, 0, 0):
+            log.warning("%s", warning)
+
+
+def _text_warnings(pipeline: Pipeline, name: str, seed: int, start: int) -> list[str]:
     """What seems wrong with the lines that a corpus supplies from position `start` on."""
     recipe = pipeline.recipe
     rows, _ = pipeline.draw(name, seed, start, start + min(SAMPLE_LINES, pipeline.size(name)))
@@ -99,16 +108,14 @@ def _doubts(lines: list[str], steps: Sequence[Step], reserved: Iterable[str]) ->
                 "Give it the raw text, or take the tokenizer out of its transforms."
             )
     tags = [] if GLUE in reserved else inline_tags(reserved)
-    words = " ".join(lines).split(" ") if tags else []
-    if touching := next((word for tag in tags if tag in " ".join(lines) for word in words if tag in word != tag), None):
+    text = " ".join(lines)
+    if touching := next((word for tag in tags if tag in text for word in text.split(" ") if tag in word != tag), None):
         yield f"a tag that touches text, as in {touching!r:.60}, is not one token. List the transform split_tags first."
     counting = [step.name for step in on_words if step.kind.counts_tokens]
-    if (counting or splits is None) and _has_long_runs(" ".join(lines)):
-        yield (
-            "its script has no spaces between words, so a whole phrase is one token "
-            + ("without a tokenizer. Add one, such as sentencepiece." if splits is None else "")
-            + ("" if splits is None else f"for {', '.join(counting)}, before the tokenizer. Put that first if you can.")
-        )
+    if (counting or splits is None) and _has_long_runs(text):
+        rest = f"for {', '.join(counting)}, before the tokenizer. Put the tokenizer first if you can."
+        rest = "without a tokenizer. Add one, such as sentencepiece." if splits is None else rest
+        yield f"its script has no spaces between words, so a whole phrase is one token {rest}"
 
 
 def _has_long_runs(text: str) -> bool:

@@ -47,7 +47,7 @@ class UnknownCheck:
             total = -sum(count for count, _ in missing)
             if total > self._allowed[side]:
                 examples = ", ".join(repr(token[:30]) for _, token in missing[:5])
-                remedy = "Use its model's" if fixes_ids(path) else "Run `onthefly build_vocab -overwrite`"
+                remedy = "Use that tokenizer" if fixes_ids(path) else "Run `onthefly build_vocab -overwrite`"
                 raise DataError(
                     f"{total / self._tokens[side]:.0%} of the {side} tokens are unknown to the vocabulary {path}, such "
                     f"as {examples}. Was it made with another tokenizer? {remedy}, or "

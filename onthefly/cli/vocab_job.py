@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import PurePath
 
 from onthefly.buckets.bucket import Order
-from onthefly.buckets.first_look import MOST_CORPORA, text_warnings
+from onthefly.buckets.first_look import warn_of_text
 from onthefly.buckets.recipe import Recipe, open_recipe
 from onthefly.chain.assets import Assets
 from onthefly.chain.tally import drops_by_rule
@@ -110,9 +110,7 @@ def _build(recipe: Recipe, early: EarlyStart) -> None:
 
 def _count(recipe: Recipe, early: EarlyStart) -> Counts:
     config, counter = recipe.config, TokenCounter(recipe)
-    for name in config.names("train")[:MOST_CORPORA]:
-        for warning in text_warnings(counter.pipeline, name):
-            log.warning("%s", warning)
+    warn_of_text(counter.pipeline)
     lines = sum(lines_to_count(counter.pipeline, config.n_sample).values())
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     processes = config.num_threads or min(cores, MOST_PROCESSES, lines // LINES_PER_PROCESS)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from onthefly.buckets.first_look import warn_of_text
 from onthefly.buckets.plan import Plan
 from onthefly.chain.tally import describe_drops
 from onthefly.config.chains import listed
@@ -52,6 +53,7 @@ class Validation:
             for name, (_, references) in self.texts.items()
         }
         self.told: set[str] = set()
+        warn_of_text(plan.pipeline("valid"))
         trusted = [transform for name in self.names for transform, _, _ in listed(config, name)]
         self.codecs = {name: Codec(config, plan.vocabs, plan.assets, name, trusted, stage=0) for name in self.texts}
 

@@ -38,7 +38,8 @@ def test_the_tokenizer_follows_the_key_the_language_or_the_script(caplog, line, 
 
 
 def test_validation_counts_the_lines_that_it_leaves_out(job, caplog):
-    data = job.keys["data"] | {"valid": {"src": ["w1", "w2 " * 9, "w3"], "tgt": ["W1", "W2", "W3"]}}
+    data = job.keys["data"] | {"valid": {"src": ["<s> w1 </s>", "w2 " * 9, "w3"], "tgt": ["W1", "W2", "W3"]}}
     job.train("run", data=data, transforms=["filtertoolong"], src_seq_length=8, valid_steps=1, train_steps=2)
     assert [record["sets"]["valid"]["dropped"] for record in job.metrics("run", "valid")] == [1, 1]
     assert caplog.text.count("leave out 1 of 3 lines (filtertoolong: 1)") == 1
+    assert caplog.text.count('corpus "valid": its lines have <s> or </s>') == 1

@@ -95,7 +95,7 @@ def test_a_tag_that_the_file_lacks_is_named(marian, caplog):
         ("v.json", '{"version": "1.0"}', "transform huggingface"),
         ("v.json", '{"a": 99999999999}', "only 1 tokens"),
         ("v.yml", "a: 0\nb 1\n", "line 2: expected `token: id`"),
-        ("v.yml", "</s>: 0\n<unk>: 1\nb: 2\n", "100% of the src tokens .* Use its model's"),
+        ("v.yml", "</s>: 0\n<unk>: 1\nb: 2\n", "100% of the src tokens .* Use that tokenizer"),
     ],
 )
 def test_a_faulty_file_is_explained_and_never_replaced(tmp_path, name, text, message):
