@@ -28,8 +28,8 @@ def warn_of_lacking_pieces(checkpoint: Checkpoint) -> None:
     if lacking:
         log.warning(
             "The vocabulary lacks %s pieces of the subword model, such as %s. onthefly splits them further, but "
-            "CTranslate2 reads them as <unk>. Give your tokenizer the exported vocabulary, as with SentencePiece's "
-            "set_vocabulary or subword-nmt's --vocabulary, or train with src_vocab_size: 0.",
+            "CTranslate2 reads them as <unk>. Keep your tokenizer within the exported vocabulary, or train with "
+            "one that has every piece and src_vocab_size: 0.",
             f"{len(lacking):,}",
             ", ".join(map(repr, lacking[:: -(-len(lacking) // 3)])),
         )
