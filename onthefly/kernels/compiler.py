@@ -1,15 +1,15 @@
-"""Handing kernels to Numba, and keeping their machine code on disk."""
+"""Handing kernels to Numba."""
 
 import logging
+import os
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial, update_wrapper
+from functools import cache, partial, update_wrapper
+from operator import attrgetter
 from types import FunctionType
 from typing import Any, Literal
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
 from numba.core.errors import NumbaError
 from numba.extending import intrinsic
 
@@ -17,8 +17,9 @@ from onthefly.errors import OnTheFlyError
 
 log = logging.getLogger(__name__)
 Role = Literal["kernel", "helper", "instruction"]
-_ALWAYS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_HELPER: dict[str, Any] = _ALWAYS | {"forceinline": True, "no_cpython_wrapper": True}
+_PLAIN: dict[str, Any] = {"error_model": "numpy"}
+_TUNED: dict[str, Any] = _PLAIN | {"_nrt": False, "no_cfunc_wrapper": True}
+_HELPER: dict[str, Any] = _TUNED | {"forceinline": True, "no_cpython_wrapper": True}
 # What Numba says when code needs the runtime that `_nrt` turns off. Its errors have no class for that.
 _SIGNS_OF_ALLOCATION = ("NRT required", "Only accept returning of array passed into the function")
 
@@ -31,13 +32,39 @@ def compile_function(original: Callable[..., Any], role: Role, called: dict[str,
     if role == "instruction":
         return intrinsic(original)
     function = update_wrapper(FunctionType(original.__code__, original.__globals__ | called), original)
+    if not (cache_class := _cache_class()):
+        return numba.njit(nogil=True, **_PLAIN)(function)  # Numba's own cache would miss a change to a helper
     if role == "helper":
         return numba.njit(**_HELPER)(function)
-    dispatcher: Any = numba.njit(nogil=True, **_ALWAYS)(function)
-    with suppress(RuntimeError):  # neither the package nor the home folder is writable
-        dispatcher._cache = _KernelCache(function, fingerprint)
+    dispatcher: Any = numba.njit(nogil=True, **_TUNED)(function)
+    if (
+        os.path.isfile(original.__code__.co_filename) and not original.__closure__
+    ):  # or the fingerprint misses something
+        dispatcher._cache = cache_class(function, f"{fingerprint} {_HELPER}")
     dispatcher.compile = partial(_compile, dispatcher.compile, original)  # which a call with known types never reaches
     return dispatcher
+
+
+@cache
+def _cache_class() -> Any:
+    """`KernelCache`, if Numba still has the private names that it and the tuned options rely on."""
+    try:
+        from numba.core.cpu import CPUTargetOptions
+
+        from onthefly.kernels.machine_code import KernelCache
+
+        attrgetter(*_HELPER)(CPUTargetOptions)
+        attrgetter("_cache.load_overload", "_cache.save_overload", "compile")(numba.njit(_compile))
+        KernelCache(_compile, "")
+    except (ImportError, AttributeError) as error:
+        log.warning(
+            "Numba %s has changed (%s), so kernels run more slowly and are compiled at every start. "
+            "Install the version in onthefly's constraints.txt.",
+            numba.__version__,
+            error,
+        )
+        return None
+    return KernelCache
 
 
 def _compile(numba_compile: Callable[[Any], Any], function: Callable[..., Any], signature: Any) -> Any:
@@ -54,22 +81,6 @@ def _compile(numba_compile: Callable[[Any], Any], function: Callable[..., Any], 
             "without reference counts for speed. Make outputs and scratch space in the caller and pass them in, "
             "and write a loop in place of np.zeros, a.copy(), a + 1, a[mask] or a[1:] = b. Or use numba.njit."
         ) from error
-
-
-class _KernelCache(FunctionCache):
-    """Numba's cache, with two changes."""
-
-    def __init__(self, function: Any, fingerprint: str) -> None:
-        super().__init__(function)
-        self._fingerprint = fingerprint
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Without first setting up the whole compiler, which takes a third of a start and which no kernel needs."""
-        return self._load_overload(signature, context)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Numba alone would not notice a change to a helper or a constant in another file."""
-        return super()._index_key(signature, codegen), self._fingerprint
 
 
 class _Announcer(event.Listener):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, update_wrapper
 from pathlib import Path
+from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -35,15 +36,12 @@ class Deferred:
 
     @cached_property
     def _fingerprint(self) -> str:
-        """A digest of the function's file, and of the numbers and the compiled functions that it uses."""
-        digest = hashlib.sha256()
+        """A digest of the function's file and code, and of the constants and the compiled functions that it uses."""
+        digest = hashlib.sha256(_spelled(self.function.__code__))  # the file may have been edited since the import
         with suppress(OSError):  # an installation without sources, which nobody edits
             digest.update(Path(self.function.__code__.co_filename).read_bytes())
-        for value in self._used_globals().values():
-            if isinstance(value, Deferred):
-                digest.update(value._fingerprint.encode())
-            elif isinstance(value, int | float | np.generic):
-                digest.update(repr(value).encode())
+        for value in (*self._used_globals().values(), self.function.__defaults__):
+            digest.update(value._fingerprint.encode() if isinstance(value, Deferred) else _spelled(value))
         return digest.hexdigest()
 
     def _used_globals(self) -> dict[str, Any]:
@@ -53,6 +51,17 @@ class Deferred:
 
     def __call__(self, *arguments: Any) -> Any:
         return self.compiled(*arguments)
+
+
+def _spelled(value: object) -> bytes:
+    """A value that Numba compiles into the code, in bytes that are the same in every process."""
+    if isinstance(value, CodeType):
+        return value.co_code + _spelled((value.co_names, value.co_consts))
+    if isinstance(value, tuple):
+        return b"(%s)" % b",".join(map(_spelled, value))
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype.str}{value.shape}".encode() + value.tobytes()
+    return ascii(value).encode() if isinstance(value, int | float | str | bytes | np.generic) else b""
 
 
 def kernel(function: Function) -> Function:
