@@ -3,9 +3,15 @@
 import importlib
 from types import ModuleType
 
+from onthefly.wording import without_secrets
+
 
 class OnTheFlyError(Exception):
     """Something that the user can put right. Commands print it without a traceback and exit with status 2."""
+
+    def __init__(self, *arguments: object) -> None:
+        """Any path that a message quotes may be a signed URL."""
+        super().__init__(*(without_secrets(each) if isinstance(each, str) else each for each in arguments))
 
 
 class ConfigError(OnTheFlyError):

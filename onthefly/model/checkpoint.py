@@ -20,6 +20,7 @@ from onthefly.files import expand, replacing
 from onthefly.model.transformer import Transformer
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
+from onthefly.wording import with_hidden_urls
 
 FORMAT, VERSION = "onthefly", 1
 
@@ -68,7 +69,7 @@ class Checkpoint:
             "format": FORMAT,
             "version": VERSION,
             "model": self.weights,
-            "config": self.settings,
+            "config": with_hidden_urls(self.settings),
             "vocabs": {"src": None if shared else self.vocabs.src.to_dict(), "tgt": self.vocabs.tgt.to_dict()},
             "assets": {name: torch.tensor(np.frombuffer(file, np.uint8)) for name, file in self.assets.files.items()},
             "step": self.step,

@@ -11,7 +11,7 @@ from onthefly.errors import DataError
 from onthefly.model.checkpoint import Checkpoint
 from onthefly.terminal import printable
 from onthefly.tokens.scheme import SIDES, SideName
-from onthefly.wording import counted
+from onthefly.wording import counted, with_hidden_urls
 
 ENCODER = "encoder."
 # Settings that change what weights mean without changing their shapes.
@@ -41,7 +41,7 @@ def describe(path: str, with_config: bool = False) -> str:
         rows.append(("corpus", f"{name}: {', '.join(names) or 'no transforms'}"))
     lines = [f"{label + ':':<12}{value}" for label, value in rows]
     if with_config:
-        lines += ["", *as_yaml(config.to_dict()).split("\n")[:-1]]
+        lines += ["", *as_yaml(with_hidden_urls(config.to_dict())).split("\n")[:-1]]
     return "\n".join(map(printable, lines))
 
 

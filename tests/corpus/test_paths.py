@@ -137,7 +137,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def server(desk, monkeypatch):
-    pytest.importorskip("fsspec")
+    monkeypatch.setattr("onthefly.corpus.sources.download.PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=os.getcwd())) as server:
         server.downloads, server.url = [], f"http://127.0.0.1:{server.server_port}"

@@ -1,24 +1,36 @@
-"""Files on servers, through fsspec. They are streamed into the cache, and read from there."""
+"""Files on servers. They are streamed into the cache, and read from there."""
 
-import glob
+import functools
+import hashlib
 import json
 import logging
 import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import TypeVar, cast
 
+from onthefly.corpus.cache.entry import Entry
 from onthefly.corpus.cache.folder import Cache
-from onthefly.corpus.sources.compression import CHUNK_BYTES, Chunks, gathered, peek
+from onthefly.corpus.sources import web_files, web_folders
+from onthefly.corpus.sources.compression import Chunks
+from onthefly.corpus.sources.download import FetchFailure, RemoteFile, changed, retried
 from onthefly.corpus.sources.source import ByteSource
-from onthefly.errors import DataError, import_extra
+from onthefly.corpus.sources.stores import FileStore
+from onthefly.corpus.sources.web import is_http
+from onthefly.errors import DataError
+from onthefly.wording import HIDDEN, public_url
 
 log = logging.getLogger(__name__)
-PATIENCE_SECONDS = 60
-# Each file system has its own words for what tells one version of a file from the next.
-_VERSION_KEYS = {
-    *("size", "etag", "content-md5", "md5hash", "digest", "blob_id", "generation"),
-    *("last-modified", "lastmodified", "last_modified", "mtime", "created"),
-}
+REQUESTS_AT_ONCE = 16
+# The parameters that are new each time S3, Google's store, CloudFront or Azure signs an address.
+_SIGNING = re.compile(
+    r"(x-(amz|goog)-[\w-]+|awsaccesskeyid|googleaccessid|expires|policy|key-pair-id|signature|sig|s[tepv]|sk\w+)=",
+    re.IGNORECASE,
+)
+_SIGNED = re.compile(r"[?&](x-amz-signature|x-goog-signature|signature|sig)=", re.IGNORECASE)
+Row = tuple[str, str, str, int, str]  # a file's name, public address, place, size and state
+Answer = TypeVar("Answer")
 
 
 def is_remote(path: str) -> bool:
@@ -26,87 +38,78 @@ def is_remote(path: str) -> bool:
 
 
 def remote_files(url: str, cache: Cache) -> dict[str, ByteSource]:
-    """The files that a URL names, by their paths below it."""
-    fsspec = import_extra("fsspec", "remote", f"Reading {_public(url)}")
-    try:
-        system, path = fsspec.core.url_to_fs(url, **_settings(url))
-    except Exception as error:  # every file system raises errors of its own
-        raise _failure(url, error) from error
-    sources = {}
-    for name, file, size, state in _remembered_listing(system, path, url, cache):
-        address = system.unstrip_protocol(file)
-        sources[name] = ByteSource(_public(address), address, state, size, partial(_download, system, file, address))
-    return sources
+    """The files that a URL names, by their paths below it. None is fetched until it is read."""
+    if url.endswith(HIDDEN):
+        raise DataError(f"a checkpoint does not keep the password or query of {public_url(url)}. Give the whole URL.")
+    server = _Server(url, cache)
+    return {
+        name: ByteSource(public_url(address), place, state, size, partial(server.content, name))
+        for name, address, place, size, state in server.listing()
+    }
 
 
-def _is_http(url: str) -> bool:
-    return url.lower().startswith(("http://", "https://"))
+class _Server:
+    """The files at one URL."""
 
+    def __init__(self, url: str, cache: Cache) -> None:
+        self._url, self._label, self._cache = url, public_url(url), cache
+        self._store = None if is_http(url) else FileStore(url)
+        self._files: dict[str, RemoteFile] = {}  # empty while the listing is a remembered one
+        self._states: dict[str, str] = {}
 
-def _settings(url: str) -> dict[str, Any]:
-    if not _is_http(url):
-        return {}
-    aiohttp = import_extra("aiohttp", "remote", f"Reading {_public(url)}")
-    # By default a download has five minutes in all, however large it is.
-    timeout = aiohttp.ClientTimeout(total=None, sock_connect=PATIENCE_SECONDS, sock_read=PATIENCE_SECONDS)
-    return {"client_kwargs": {"timeout": timeout, "trust_env": True}}
-
-
-def _remembered_listing(system: Any, path: str, url: str, cache: Cache) -> list[tuple[str, str, int, str]]:
-    """What the server has, or else what it had last time: compute nodes often cannot reach it."""
-    try:
-        listing = _listing(system, path, url)
-    except Exception as error:
-        if not (entry := cache.latest(("listing", url))):
-            raise _failure(url, error) from error
-        log.warning("Cannot reach %s (%s). Using the copy in the cache.", _public(url), _reason(error))
-        return json.loads(entry.array("files").tobytes())
-    content = json.dumps(listing).encode()
-    cache.get(("listing", url), content, f"the list of files at {_public(url)}", lambda to: to.append("files", content))
-    return listing
-
-
-def _listing(system: Any, path: str, url: str) -> list[tuple[str, str, int, str]]:
-    if "*" in path.partition("?")[0] if _is_http(url) else glob.has_magic(path):
-        found, root = system.glob(path, detail=True), re.split(r"[*?\[]", path)[0].rpartition("/")[0]
-    elif (details := system.info(path))["type"] == "directory":
-        found, root = system.find(path, detail=True), path
-    else:
-        found, root = {path: details}, path
-    listing = []
-    for file, details in found.items():
-        if details["type"] == "file":
-            details = system.info(file) if details.get("size") is None else details
-            state = sorted((key, str(value)) for key, value in details.items() if key.lower() in _VERSION_KEYS)
-            listing.append((file.removeprefix(root).lstrip("/"), file, details.get("size") or 0, str(state)))
-    return listing
-
-
-def _download(system: Any, path: str, url: str) -> Chunks:
-    def pieces() -> Chunks:
+    def listing(self) -> list[Row]:
+        """What the server has, or else what it had last time: compute nodes often cannot reach it."""
+        subject = ("listing", _place(self._url))
+        remembered = functools.cache(partial(self._cache.latest, subject))
         try:
-            # A block size of 0 asks for one plain download, which needs no support for ranges.
-            with system.open(path, "rb", **({"block_size": 0} if _is_http(url) else {})) as file:
-                yield from iter(partial(file.read, CHUNK_BYTES), b"")
-        except Exception as error:
-            raise _failure(url, error) from error
+            # With a copy at hand there are no retries, or each start without a network would wait for each URL.
+            self._files = self._list(can_do_without=lambda: remembered() is not None)
+        except FetchFailure as failure:
+            log.warning("Cannot reach %s (%s). Using the copy in the cache.", self._label, failure)
+            rows = self._rows_in(cast(Entry, remembered()))
+        else:
+            rows = [(name, public_url(f.url), _place(f.url), f.size, f.state) for name, f in self._files.items()]
+            if not rows:
+                raise DataError(f"there is no file in or matching {self._label}. Check the address.")
+            content = json.dumps(rows).encode()
+            about = f"the list of files at {self._label}"
+            self._cache.get(subject, content, about, lambda to: to.append("files", content))
+        self._states = {row[0]: row[-1] for row in rows}
+        return rows
 
-    head, chunks = peek(gathered(pieces()))
-    if _is_http(url) and ".htm" not in url and head[:100].lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        raise DataError(f"{_public(url)} is a web page. Give the address of the raw file, or end a folder's with /*")
-    return chunks
+    def content(self, name: str) -> Chunks:
+        self._files = self._files or self._list(can_do_without=lambda: False)
+        if name not in self._files or self._files[name].state != self._states[name]:
+            raise changed(self._label)
+        return (self._store.content if self._store else web_files.content)(self._files[name])
+
+    def _list(self, can_do_without: Callable[[], bool]) -> dict[str, RemoteFile]:
+        def ask(question: Callable[[], Answer], url: str = self._url) -> Answer:
+            return retried(question, public_url(url), can_do_without)
+
+        if self._store:
+            return ask(self._store.files)
+        if not web_folders.is_glob(self._url):
+            return {"": ask(partial(web_files.describe, self._url))}
+        urls = ask(partial(web_folders.matching, self._url))
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            files = pool.map(lambda url: ask(partial(web_files.describe, url), url), urls.values())
+            return dict(zip(urls, files, strict=True))
+
+    def _rows_in(self, entry: Entry) -> list[Row]:
+        rows = json.loads(entry.array("files").tobytes())
+        for row in rows:
+            if len(row) == 4:  # of the first release, with a file's path in place of its address and place
+                url = row[1] if is_remote(row[1]) else f"{self._url.partition('://')[0]}://{row[1]}"
+                row[1:2] = public_url(url), _place(url)
+        return rows
 
 
-def _failure(url: str, error: Exception) -> DataError:
-    return DataError(f"cannot fetch {_public(url)}: {_reason(error)}. Check the address and your access to it.")
-
-
-def _reason(error: Exception) -> str:
-    cause = error.__cause__ or error
-    return _public(f"{type(cause).__name__}: {cause}".rstrip(": ."))
-
-
-def _public(text: str) -> str:
-    """Without the passwords and signed queries of URLs, which do not belong in a log."""
-    text = re.sub(r"(?<=://)[^/@\s]*:[^/@\s]*@", "", text)
-    return re.sub(r"(https?://[^?\s]*)\?[^\s']*", r"\1", text)
+def _place(url: str) -> str:
+    """What names a file in the cache. It holds no secret, and stays the same when the address is signed anew."""
+    address, mark, query = url.partition("?")
+    if _SIGNED.search(url):
+        query = "&".join(part for part in query.split("&") if not _SIGNING.match(part))
+        url = address + mark * bool(query) + query
+    public = public_url(url)
+    return url if url == public else f"{public}#{hashlib.sha256(url.encode(errors='replace')).hexdigest()}"

@@ -19,6 +19,7 @@ from onthefly.report.preview import preview_plan
 from onthefly.stream.phases import Phases
 from onthefly.stream.state import State, restore
 from onthefly.vocab.planning import open_plan
+from onthefly.wording import with_hidden_urls
 
 if TYPE_CHECKING:
     from onthefly.model.checkpoint import Checkpoint
@@ -122,7 +123,10 @@ def _trusted(checkpoint: "Checkpoint", given: Config) -> Config:
 
     if foreign := sorted(code(checkpoint.config) - code(given)):
         raise ConfigError(f"it would run {', '.join(foreign)}. To allow that, name it in the config too.")
-    return load_config(checkpoint.settings, cache_dir=given.cache_dir, num_workers=given.num_workers)
+    whole = given.to_dict()["data"]  # a checkpoint does not keep the secrets of URLs
+    stored = checkpoint.settings["data"]
+    data = stored | {name: keys for name, keys in whole.items() if with_hidden_urls(keys) == stored.get(name)}
+    return load_config(checkpoint.settings | {"data": data}, cache_dir=given.cache_dir, num_workers=given.num_workers)
 
 
 def _latest_run(save_model: str) -> dict[int, Path]:
