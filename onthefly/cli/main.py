@@ -8,10 +8,12 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TextIO
 
 from onthefly.cli.arguments import Parser
 from onthefly.errors import OnTheFlyError
+from onthefly.files import naming_write_errors
 from onthefly.terminal import printable
 
 COMMANDS = (
@@ -48,15 +50,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # in a locale that lacks some character
     try:
         args.run(args)
-        sys.stdout.flush()
+        with naming_write_errors("standard output"):
+            sys.stdout.flush()
     except OnTheFlyError as error:
-        print(f"onthefly: error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        with suppress(OSError):
+            print(f"onthefly: error: {printable(str(error), keep_lines=True)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # the reader has what it wanted, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            _flush_or_drop(stream)
     return 0
+
+
+def _flush_or_drop(stream: TextIO) -> None:
+    """Python would try again as it exits, and put a status of its own in place of the command's."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def configure_logging() -> None:

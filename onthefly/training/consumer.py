@@ -8,14 +8,13 @@ from typing import Any
 from onthefly.buckets.plan import Plan
 from onthefly.config.schema import Config
 from onthefly.config.training import LossOptions, ModelOptions, OptimizerOptions
-from onthefly.errors import DataError
 from onthefly.files import expand
 from onthefly.model.devices import computing
 from onthefly.stream.settings import fingerprint
 from onthefly.training.distributed.launch import Placement
 from onthefly.training.distributed.machine import MachineLoader
 from onthefly.training.distributed.ranks import Ranks, noticing_lost_ranks
-from onthefly.training.reporting import Journal
+from onthefly.training.reporting import Journal, LogFile
 from onthefly.training.starting_point import StartingPoint
 from onthefly.training.store import Store
 from onthefly.training.trainer import Trainer
@@ -89,14 +88,7 @@ def _logging(config: Config, place: Placement) -> Iterator[None]:
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR if place.local_rank else logging.WARNING)
         elif config.log_file:
-            try:
-                expand(config.log_file).parent.mkdir(parents=True, exist_ok=True)
-                handler = stack.enter_context(closing(logging.FileHandler(expand(config.log_file), encoding="utf-8")))
-            except OSError as error:
-                raise DataError(
-                    f"cannot write {config.log_file}: {error.strerror}. Choose another log_file."
-                ) from error
-            handler.setFormatter(logging.Formatter("[%(asctime)s %(levelname)s] %(message)s"))
+            handler = stack.enter_context(closing(LogFile(expand(config.log_file))))
             logger.addHandler(handler)
             stack.callback(logger.removeHandler, handler)
         yield

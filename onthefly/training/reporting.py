@@ -1,10 +1,15 @@
 """What a run tells its user: log lines, a JSON Lines file and TensorBoard."""
 
+import errno
 import json
 import logging
 import math
+import os
+import socket
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 import torch
@@ -82,18 +87,17 @@ class Journal:
     """Every rank has one, but only that of rank 0 has a `metrics` file and writes."""
 
     def __init__(self, options: RunOptions, metrics: TextIO | None) -> None:
-        self.options, self.metrics = options, metrics
+        self.options, self.metrics = options, RecordFile(Path(metrics.name)) if metrics else None
         self.began = time.monotonic()
         self.board: Any = None
         self.drops_told: dict[tuple[str, str], int] = {}
 
     def start(self, step: int) -> None:
         if self.metrics and self.options.tensorboard:
-            writer = import_extra("torch.utils.tensorboard", "tensorboard", "tensorboard: true").SummaryWriter
             folder = expand(self.options.tensorboard_log_dir) / "_".join(
                 expand(self.options.save_model).parts[-2:]
             ).strip("/")
-            self.board = writer(str(folder), purge_step=step + 1)
+            self.board = Board(folder, first_step=step + 1)
         self._record("start", step, {})
 
     def training(self, step: int, figures: dict[str, float], stats: dict[str, Any], slowest_stage: str | None) -> None:
@@ -122,8 +126,8 @@ class Journal:
         self._record("valid", step, overall | {"sets": results})
 
     def close(self) -> None:
-        if self.board:
-            self.board.close()
+        for file in filter(None, (self.metrics, self.board)):
+            file.close()
 
     def _tell_drops(self, dropped: dict[str, dict[str, int]]) -> None:
         """Each count is told when it has doubled, which keeps a steady trickle from filling the log."""
@@ -139,10 +143,7 @@ class Journal:
         if self.metrics is None:
             return
         head = {"version": VERSION, "kind": kind, "step": step, "seconds": round(time.monotonic() - self.began, 3)}
-        try:
-            self.metrics.write(json.dumps(head | values, ensure_ascii=False) + "\n")
-        except OSError as error:
-            raise DataError(f"cannot write {self.metrics.name}: {error.strerror}. Check the free space.") from error
+        self.metrics.write(f"{json.dumps(head | values, ensure_ascii=False)}\n".encode())
         for tag, value in _scalars(kind, values) if self.board else ():
             self.board.add_scalar(tag, value, step)
 
@@ -153,3 +154,86 @@ def _scalars(prefix: str, values: Mapping[str, Any]) -> Iterator[tuple[str, floa
             yield from _scalars(f"{prefix}/{key}", value)
         else:
             yield f"{prefix}/{key}", value
+
+
+class RecordFile:
+    """A file to append to, which training can do without. While its disk is full, whole records are left out."""
+
+    def __init__(self, path: Path, key: str = "save_model") -> None:
+        self._path, self._warned = path, False
+        self._descriptor: int | None = None
+        try:
+            self._open()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise DataError(f"cannot write {path}: {error.strerror}. Choose another {key}.") from error
+
+    def write(self, record: bytes) -> None:
+        written = 0
+        try:
+            descriptor = self._open()
+            while written < len(record):
+                written += os.write(descriptor, record[written:])
+        except OSError as error:
+            if written:  # half a record would spoil the next one too
+                with suppress(OSError):
+                    os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR) - written)
+            self._warn(error)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        try:
+            if descriptor is not None:
+                os.close(descriptor)
+        except OSError as error:  # a network's file system may tell only now
+            self._warn(error)
+
+    def _open(self) -> int:
+        if self._descriptor is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        return self._descriptor
+
+    def _warn(self, error: OSError) -> None:
+        if not self._warned:
+            self._warned = True  # first, since the warning itself may come here
+            log.warning(
+                "Cannot write %s: %s. Training goes on, and the file will have a gap", self._path, error.strerror
+            )
+
+
+class LogFile(logging.Handler):
+    """The copy of the log in `log_file`."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = RecordFile(path, "log_file")
+        super().__init__()
+        self.setFormatter(logging.Formatter("[%(asctime)s %(levelname)s] %(message)s"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._file.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+class Board:
+    """Scalars for TensorBoard. Its own writer has a thread, which a full disk ends with a traceback."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        self._event = import_extra("tensorboard.compat.proto.event_pb2", "tensorboard", "tensorboard: true").Event
+        records = import_extra("tensorboard.summary.writer.record_writer", "tensorboard", "tensorboard: true")
+        name = f"events.out.tfevents.{time.time():017.6f}.{socket.gethostname()}.{os.getpid()}"
+        self._writer = records.RecordWriter(RecordFile(folder / name, "tensorboard_log_dir"))
+        self._add(file_version="brain.Event:2")
+        self._add(step=first_step, session_log={"status": "START"})  # hides what a killed run wrote from here on
+
+    def add_scalar(self, tag: str, value: float, step: int) -> None:
+        self._add(step=step, summary={"value": [{"tag": tag, "simple_value": value}]})
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _add(self, **fields: Any) -> None:
+        self._writer.write(self._event(wall_time=time.time(), **fields).SerializeToString())
