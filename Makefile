@@ -2,9 +2,10 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 DEMO := build/demo
+OLDEST := build/oldest
 EXTRAS := dev,examples,export,huggingface,langid,normalize,onmt,remote,report,tensorboard
 
-.PHONY: demo test lint docs install clean
+.PHONY: demo test test-oldest lint docs install clean
 
 install: .venv/installed
 
@@ -21,6 +22,10 @@ demo: .venv/installed
 
 test: lint
 	OMP_NUM_THREADS=1 "$(BIN)/pytest" -n 2 --dist loadfile
+
+# The tests with every requirement at its lower bound in setup.cfg. TESTS chooses some: make test-oldest TESTS=tests/model
+test-oldest: $(OLDEST)/installed
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/pytest $(or $(TESTS),-n 2 --dist loadfile)
 
 lint: .venv/installed-dev
 	"$(BIN)/ruff" check .
@@ -47,3 +52,11 @@ clean:
 .venv/installed-dev: setup.cfg constraints.txt | .venv/bin/python
 	"$(BIN)/python" -m pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@ .venv/installed
+
+# Without langid, which needs a newer NumPy than the rest.
+COMMA := ,
+$(OLDEST)/installed: setup.cfg tools/lower_bounds.py
+	$(PYTHON) -m venv $(OLDEST)
+	$(PYTHON) tools/lower_bounds.py setup.cfg > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/python -m pip install --no-compile -c $(OLDEST)/constraints.txt -e ".[$(subst langid$(COMMA),,$(EXTRAS))]"
+	touch $@
