@@ -11,6 +11,7 @@ from onthefly.errors import DataError
 from onthefly.model.checkpoint import Checkpoint
 from onthefly.terminal import printable
 from onthefly.tokens.scheme import SIDES, SideName
+from onthefly.urls import with_hidden_urls
 from onthefly.wording import counted
 
 ENCODER = "encoder."
@@ -41,7 +42,7 @@ def describe(path: str, with_config: bool = False) -> str:
         rows.append(("corpus", f"{name}: {', '.join(names) or 'no transforms'}"))
     lines = [f"{label + ':':<12}{value}" for label, value in rows]
     if with_config:
-        lines += ["", *as_yaml(config.to_dict()).split("\n")[:-1]]
+        lines += ["", *as_yaml(with_hidden_urls(config.to_dict())).split("\n")[:-1]]
     return "\n".join(map(printable, lines))
 
 

@@ -93,7 +93,6 @@ def _empty_model() -> Any:
         schema = importlib.import_module("sentencepiece.sentencepiece_model_pb2")
     except Exception as error:  # each release needs a recent protobuf, declares none, and fails in its own way
         raise OnTheFlyError(
-            f"sentencepiece does not work with the installed protobuf ({error}). Run: pip install --upgrade protobuf. "
-            "If another package needs the old one, run: pip install sentencepiece==0.2.0"
+            f"sentencepiece does not work with the installed protobuf ({error}). Run: pip install --upgrade protobuf"
         ) from error
     return schema.ModelProto()
