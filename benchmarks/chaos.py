@@ -23,6 +23,7 @@ from pathlib import Path
 import psutil
 import torch
 import yaml
+from harness.shards import bounded_remote
 
 GONE_WITHIN_SECONDS = 10
 KINDS = [
@@ -38,7 +39,7 @@ KINDS = [
 ]
 
 
-def write_config(folder: Path, rng: random.Random) -> None:
+def write_config(folder: Path, rng: random.Random, remote: bool) -> None:
     words = [f"w{number}" for number in range(50)]
     data = {}
     for name, size in (("large", 2000), ("small", 300), ("valid", 21)):
@@ -50,6 +51,9 @@ def write_config(folder: Path, rng: random.Random) -> None:
     (folder / "vocab").write_text("".join(f"{word}\n{word.upper()}\n" for word in words))
     stream = {"data": data, "schedule": [15], "transforms": ["tokendrop", "switchout"], "src_vocab": "vocab"}
     stream |= {"share_vocab": True, "bucket_size": 100, "batch_size": 8, "accum_count": 2, "queue_size": 4}
+    if remote:
+        data["large"], stream["max_cache_bytes"] = bounded_remote(folder / "large.src", folder / "large.tgt")
+        stream["cache_dir"] = "cache"
     model = {"layers": 1, "hidden_size": 32, "heads": 2, "transformer_ff": 64, "average_decay": 0.01}
     run = {"world_size": 2, "num_workers": 2, "resume": "auto", "valid_steps": 7, "report_every": 1}
     run |= {"save_checkpoint_steps": 3, "keep_checkpoint": 2}
@@ -174,12 +178,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--remote", action="store_true", help="fetch one corpus over HTTP into a bounded cache")
     args = parser.parse_args()
     rng = random.Random(args.seed)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "tmp").mkdir()
-        write_config(folder, rng)
+        write_config(folder, rng, args.remote)
         steps = torment(folder, args.kills, rng) + 10
         for run in ("chaos", "unbroken"):
             Job(folder, run, steps).finish()

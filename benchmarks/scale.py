@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness import speed, workloads
+from harness import many_files, speed, workloads
 from harness.drivers.timing import Settings
 from harness.results import note, parser_for, print_table, save
 from harness.systems import ONTHEFLY
@@ -45,7 +45,11 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--pairs", nargs=2, type=int, default=[5_000_000, 50_000_000], help="the two sizes")
     parser.add_argument("--repeats", type=int, default=3, help="runs at each size")
+    parser.add_argument("--files", action="store_true", help="measure thousands of files and remote shards instead")
+    parser.add_argument("--quick", action="store_true", help="with --files: less text and fewer runs")
     args = parser.parse_args()
+    if args.files:
+        return many_files.report(args)
     with workloads.scratch() as folder:
         results = measure(folder, args)
     first, second = (f"{pairs:,} pairs" for pairs in args.pairs)

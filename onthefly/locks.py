@@ -3,7 +3,8 @@
 import fcntl
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 POLL_SECONDS = 0.05
@@ -35,12 +36,25 @@ def wait_for_lock(file: IO[Any], give_up: Callable[[], bool], *, best_effort: bo
 
 def lock_shared(file: IO[Any]) -> None:
     """Wait until no `try_lock` holds the file, and keep those out for as long as it is open or mapped."""
-    fcntl.flock(file, fcntl.LOCK_SH)
+    with suppress(OSError):  # no locks here
+        fcntl.flock(file, fcntl.LOCK_SH)
+
+
+@contextmanager
+def exclusively(file: IO[Any]) -> Iterator[None]:
+    """Wait to be the file's one user. Where there are no locks, go on at once."""
+    with suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        unlock(file)
 
 
 def unlock(file: IO[Any]) -> None:
     """Give up the lock. Closing the file is not enough if another thread has forked meanwhile."""
-    fcntl.flock(file, fcntl.LOCK_UN)
+    with suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def is_at(file: IO[Any], path: str | os.PathLike[str]) -> bool:

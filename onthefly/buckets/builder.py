@@ -15,6 +15,7 @@ from onthefly.chain.tally import Tally
 from onthefly.config.schema import Split
 from onthefly.config.stream import BatchOptions
 from onthefly.config.vocabulary_files import vocabulary_files
+from onthefly.corpus.reading import reads_bucket
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import key_of
 from onthefly.tokens.reserved import BOS
@@ -41,6 +42,7 @@ class Builder:
     def of(plan: Plan, split: Split, location: Location | None = None) -> "Builder":
         return Builder(plan, plan.pipeline(split, location))
 
+    @reads_bucket
     def __call__(self, order: Order) -> Bucket:
         tally, parts = Tally(), []
         check = self._unknown_check() if order.check_unknown and self._training else None

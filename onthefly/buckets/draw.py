@@ -13,12 +13,16 @@ LEAST_WIDTH = 6  # a Feistel network on fewer bits reaches too few of the orders
 
 def draw(seed: int, name: str, size: int, start: int, stop: int, block: int = 0) -> Array:
     """The rows at positions `start` to `stop`. Each epoch is another permutation of all `size` rows."""
-    block = block or (BLOCK_WHEN_LARGE if size > LARGE else 1)
+    block = block or block_for(size)
     rows = np.arange(start, stop) % size
     for epoch in range(start // size, -(-stop // size)):
         part = rows[max(0, epoch * size - start) : (epoch + 1) * size - start]
         part[:] = permute(part, size, key_of(seed, name, epoch, "order"), block)
     return rows
+
+
+def block_for(size: int) -> int:
+    return BLOCK_WHEN_LARGE if size > LARGE else 1
 
 
 def permute(places: Array, size: int, key: int, block: int = 1) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from onthefly.buckets.draw import draw
 from onthefly.buckets.recipe import Recipe, digest
+from onthefly.buckets.windows import Windows
 from onthefly.chain.chain import Chain, finished
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
@@ -45,6 +46,7 @@ class Pipeline:
         self.chains = {name: [Chain(name, steps, context) for steps in recipe.steps[name]] for name in names}
         self.symbols.keep()
         self._groups: dict[str, Array | None] = {}
+        self._windows: dict[tuple[str, int], Windows] = {}
 
     def size(self, name: str) -> int:
         """The units in one epoch."""
@@ -66,7 +68,13 @@ class Pipeline:
         """The unit and the epoch at each position. Only training is shuffled."""
         config, size = self.recipe.config, self.size(name)
         epochs, units = np.divmod(np.arange(start, stop), size)
-        if self.mode == "train" and config.data[name].shuffle:
+        if self.mode == "train" and (corpus := self.recipe.corpora[name]).window:
+            if (name, seed) not in self._windows:
+                shuffled = config.data[name].shuffle
+                self._windows[name, seed] = Windows(corpus, seed if shuffled else None, config.shuffle_block)
+            units = self._windows[name, seed].rows(start, stop)
+            self._windows[name, seed].fetch_after(start, stop, config.epochs)
+        elif self.mode == "train" and config.data[name].shuffle:
             units = draw(seed, name, size, start, stop, config.shuffle_block)
         return units, epochs
 

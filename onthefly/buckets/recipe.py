@@ -13,7 +13,7 @@ from onthefly.chain.assets import Assets
 from onthefly.chain.step import Step
 from onthefly.config.chains import steps_of
 from onthefly.config.schema import Config
-from onthefly.corpus.corpus import Corpus, open_corpus
+from onthefly.corpus.corpus import Corpus, open_corpora
 from onthefly.user_code import definition_of, files_of, import_object
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Recipe:
         return [name for name, value in own.items() if Code.of(name, value).files != self.code[name].files]
 
 
-def open_recipe(config: Config, assets: Assets | None = None) -> Recipe:
+def open_recipe(config: Config, assets: Assets | None = None, verify: bool = False) -> Recipe:
     """Index the corpora and look up the transforms. `assets` has files that need not be read again."""
     names = sorted(config.data)
     steps = {name: [steps_of(config, name, stage) for stage in range(config.stages)] for name in names}
@@ -64,7 +64,7 @@ def open_recipe(config: Config, assets: Assets | None = None) -> Recipe:
     if ":" in config.mixing:
         own[config.mixing] = import_object(config.mixing)
     code = {name: Code.of(name, value) for name, value in own.items()}  # now, while the files hold what was imported
-    corpora = {name: open_corpus(name, config.data[name], config) for name in names}
+    corpora = open_corpora({name: config.data[name] for name in names}, config, verify)
     for name, entry in config.data.items():
         if not config.has_target and entry.parallel and entry.path_tgt != entry.path_src:
             log.warning('corpus "%s": model_task: lm reads only the source side.', name)

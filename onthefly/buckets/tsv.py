@@ -7,6 +7,7 @@ from onthefly.buckets.plan import Plan
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
 from onthefly.chain.tally import Tally
+from onthefly.corpus.reading import reads_bucket
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import sides_of
@@ -23,6 +24,7 @@ class TsvBuilder:
         self._pipeline = plan.pipeline("train", location)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
 
+    @reads_bucket
     def __call__(self, order: Order) -> Bucket:
         tally = Tally()
         parts = [self._lines(name, order, tally) for name in order.spans]

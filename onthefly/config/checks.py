@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from onthefly.chain import registry
 from onthefly.chain.step import Step, check_chain
+from onthefly.chain.transform import Joiner
 from onthefly.config.chains import listed, steps_of
 from onthefly.config.problems import KeyPath, Problems, suggest
 from onthefly.config.schema import Config
@@ -48,6 +49,8 @@ def check_chains(config: Config, problems: Problems) -> None:
         try:
             stages = [steps_of(config, name, stage, problems) for stage in range(config.stages)]
             check_chain(stages, entry.aligned)
+            if entry.shuffle_shards and stages[0] and issubclass(stages[0][0].kind, Joiner):
+                raise ConfigError(f"{stages[0][0].name} does not go with shuffle_shards. Remove one.")
             for steps in stages:
                 _check_fields(steps, entry)
         except ConfigError as error:

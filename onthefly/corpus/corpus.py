@@ -1,23 +1,30 @@
 """A corpus, whatever its files: numbered lines that can be read in any order."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xxhash
 
-from onthefly.corpus.cache.entry import Entry, EntryWriter
-from onthefly.corpus.cache.folder import Cache
-from onthefly.corpus.index.column import Column, RowsByShard
+from onthefly.corpus.ahead import Fetcher
+from onthefly.corpus.cache.entry import Entry, EntryWriter, in_bytes
+from onthefly.corpus.cache.folder import Cache, Terms
+from onthefly.corpus.index.column import Cells, Column, RowsByShard
 from onthefly.corpus.index.flattening import flattened
+from onthefly.corpus.index.helpers import Indexing
 from onthefly.corpus.index.indexer import Indexer
 from onthefly.corpus.index.links import explain, misaligned, parse_links
+from onthefly.corpus.index.remaking import Parts, Remaker
 from onthefly.corpus.index.scan import BAD, LONG
 from onthefly.corpus.index.shard import Shard, bad_line
+from onthefly.corpus.index.shard_set import ShardSet, room_needed
 from onthefly.corpus.options import CorpusFiles, ReadOptions
-from onthefly.errors import DataError
+from onthefly.corpus.reading import is_sampling, put_off, sampling
+from onthefly.corpus.sources.paths import Finder
+from onthefly.errors import ConfigError, DataError
 from onthefly.kernels.kernel import Array
 from onthefly.progress import progress
 from onthefly.tokens.ragged import Ragged, offsets_of
@@ -25,6 +32,7 @@ from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 _CHECKED_AT_ONCE = 8192
+_CHECKED_AT_EACH_READ = 16  # files; more are checked once for a bucket
 
 
 @dataclass
@@ -39,27 +47,56 @@ class Lines:
 
 
 def open_corpus(name: str, files: CorpusFiles, options: ReadOptions) -> "Corpus":
-    """Index and check a corpus, or find in the cache that this has been done."""
-    with _naming(name):
-        indexer = Indexer(files, options)
-        shards = indexer.shards()
-        corpus = Corpus(name, shards, list(files.fields), indexer.cache)
-        _report_unusable(name, list(shards.values()), options.max_line_bytes)
-    if corpus.aligned:
-        corpus.check_links(indexer.strict)
-    return corpus
+    return open_corpora({name: files}, options)[name]
+
+
+def open_corpora(data: Mapping[str, CorpusFiles], options: ReadOptions, verify: bool = False) -> dict[str, "Corpus"]:
+    """Index and check corpora, or find in the cache that this has been done. `verify` repairs what is damaged there."""
+    found, corpora = _find(data, options, verify), {}
+    with Indexing((indexer, part) for indexer, parts in found.values() for part in indexer.certain(parts)) as indexing:
+        for name, (indexer, parts) in found.items():
+            with _naming(name):
+                shards = indexer.shards(parts, partial(indexing.shard, indexer))
+                corpora[name] = Corpus(name, shards, data[name], indexer.cache, Remaker(indexer, parts))
+                _report_unusable(name, list(shards.values()), options.max_line_bytes)
+    if options.max_cache_bytes:
+        _share_room(list(corpora.values()), options.max_cache_bytes)
+    for name, corpus in corpora.items():
+        if corpus.aligned:
+            corpus.check_links(found[name][0].strict)
+    return corpora
+
+
+def index_share(data: Mapping[str, CorpusFiles], options: ReadOptions, share: int, shares: int) -> tuple[int, int]:
+    """Index and verify share number `share`, from 0, of all files. Returns how many those are, and of how many."""
+    found = _find(data, options, verify=True)
+    tasks = [(name, indexer, part) for name, (indexer, parts) in found.items() for part in indexer.certain(parts)]
+    mine = tasks[len(tasks) * share // shares : len(tasks) * (share + 1) // shares]
+    with Indexing((indexer, part) for _, indexer, part in mine) as indexing:
+        for name, indexer, part in mine:
+            with _naming(name):
+                indexing.shard(indexer, part)
+    return len(mine), len(tasks)
 
 
 class Corpus:
-    """Pickling one sends only the names of its files, which are mapped again on first use."""
+    """Pickling one sends only the names of its files, which are mapped again when they are needed."""
 
-    def __init__(self, name: str, shards: dict[str, list[Shard]], fields: list[str], cache: Cache) -> None:
-        self.name, self._fields, self._cache = name, fields, cache
+    def __init__(
+        self, name: str, shards: dict[str, list[Shard]], files: CorpusFiles, cache: Cache, remaker: Remaker
+    ) -> None:
+        self.name, self._fields, self._cache = name, list(files.fields), cache
+        self.window = files.shuffle_shards
+        self._sets = [
+            ShardSet(found, len(self._fields) * (key != "path_align"), bool(self.window), partial(remaker, key))
+            for key, found in shards.items()
+        ]
+        self._fetcher = Fetcher(self._sets) if self.window else None
         self._columns = [Column(found, side) for found in shards.values() for side in range(found[0].sides)]
         self._shards = self._columns[0].shards
-        self._firsts = offsets_of(np.array([shard.size for shard in self._shards]))
+        self.firsts = offsets_of(np.array([shard.size for shard in self._shards]))  # each shard's row, and the end
         self._tables: dict[str, Entry] = {}
-        self.size = int(self._firsts[-1])
+        self.size = int(self.firsts[-1])
         self.aligned = "path_align" in shards
         self.parallel = len(self._columns) > 1
         self.digest = self._digest()  # of the text with each record on one line
@@ -68,11 +105,10 @@ class Corpus:
 
     def read(self, rows: Array, raw: bool = False) -> Lines:
         """The lines with these numbers, from 0, in any order and with any repeats. Only `raw` ones hold line breaks."""
-        by_shard = RowsByShard.of(rows, self._firsts)
         with _naming(self.name):
-            texts, flags = self._read_columns(by_shard, raw)
+            texts, flags, numbers = self._read_cells(rows, raw)
             flags[self._misaligned(rows)] |= BAD
-            fields = self._read_fields(by_shard)
+        fields = dict(zip(self._fields, np.ascontiguousarray(numbers.T), strict=True))
         skipped = {}
         if flags.any():
             texts = [text.slices(text.offsets[:-1], np.where(flags, 0, text.lengths)) for text in texts]
@@ -84,7 +120,12 @@ class Corpus:
     def where(self, row: int) -> str:
         """The file and line of a row, as in "train.en, line 17"."""
         with _naming(self.name):
-            return self._where(row, self._shards)
+            return self._where(row, self._sets[0])
+
+    def fetch_ahead(self, shards: list[int]) -> None:
+        """If a bucket is being built, begin to fetch these shards at its end, provided that the cache has room."""
+        if self._fetcher and (later := put_off.get()):
+            later.fetches[self] = partial(self._fetcher.want, shards)
 
     def table(self, key: str, blocks: Callable[[], Iterable[Array]]) -> Array:
         """A read-only int64 array that follows from the lines and `key`. `blocks` gives it piece by piece, once."""
@@ -96,7 +137,7 @@ class Corpus:
         with _naming(self.name):
             if key not in self._tables:
                 about = f'{key} of corpus "{self.name}"'
-                self._tables[key] = self._cache.get(("table", self.digest, key), None, about, write)
+                self._tables[key] = self._cache.get(("table", self.digest, key), None, about, write, self._terms)
             return self._tables[key].array("table", np.int64)
 
     def check_links(self, strict: bool) -> None:
@@ -106,7 +147,7 @@ class Corpus:
             with progress(f"Checking the alignments of {self.name}", self.size, "lines") as advance:
                 for first in range(0, self.size, _CHECKED_AT_ONCE):
                     rows = np.arange(first, min(first + _CHECKED_AT_ONCE, self.size))
-                    (src, tgt, links), flags = self._read_columns(RowsByShard.of(rows, self._firsts))
+                    (src, tgt, links), flags, _ = self._read_cells(rows)
                     wrong = rows[misaligned(links, src, tgt) & (flags == 0)]
                     if strict and len(wrong):
                         raise bad_line(self._link_fault(wrong[0]))
@@ -114,24 +155,42 @@ class Corpus:
                     advance(len(rows))
 
         if len(wrong := self.table("misaligned lines", wrong_rows)):
-            with _naming(self.name):
+            with _naming(self.name), sampling():
                 if strict:
                     raise bad_line(self._link_fault(wrong[0]))
                 _report_bad(self.name, len(wrong), self.size, self._link_fault(wrong[0]))
 
-    def _read_columns(self, by_shard: RowsByShard, raw: bool = False) -> tuple[list[Ragged], Array]:
-        texts, flags = zip(*(column.read(by_shard) for column in self._columns), strict=True)
-        if not raw and self.raw_digest != self.digest:
-            texts = tuple(flattened(text, self._shards[0].entry.notes["running"]) for text in texts)
-        return list(texts), np.bitwise_or.reduce(flags)
+    @property
+    def _terms(self) -> Terms:
+        """What took the shards of many windows to work out must not be lost."""
+        return Terms(lasting=bool(self.window))
 
-    def _read_fields(self, by_shard: RowsByShard) -> dict[str, Array]:
-        if not self._fields:
-            return {}
-        values = np.empty((len(self._fields), len(by_shard.rows)))
-        for shard, places in by_shard.places.items():
-            values[:, places] = self._shards[shard].numbers()[by_shard.rows[places]].T
-        return dict(zip(self._fields, values, strict=True))
+    def _read_cells(self, rows: Array, raw: bool = False) -> Cells:
+        cells = self._read_sample(rows) if self.window and is_sampling.get() else self._read_shards(rows)
+        if not raw and self.raw_digest != self.digest:
+            return cells._replace(
+                texts=[flattened(text, self._shards[0].entry.notes["running"]) for text in cells.texts]
+            )
+        return cells
+
+    def _read_shards(self, rows: Array) -> Cells:
+        by_shard = RowsByShard.of(rows, self.firsts)
+        later = put_off.get() if len(by_shard.used) > _CHECKED_AT_EACH_READ else None
+        if later:
+            later.checks.setdefault(self._check, []).append(by_shard.used)
+        texts, flags, numbers = zip(*(shards.read(by_shard, check=not later) for shards in self._sets), strict=True)
+        return Cells([text for sides in texts for text in sides], np.bitwise_or.reduce(flags), numbers[0])
+
+    def _read_sample(self, rows: Array) -> Cells:
+        subject = ("sample", self.raw_digest, xxhash.xxh3_128_hexdigest(np.asarray(rows, np.int64).tobytes()))
+        about = f'a sample of corpus "{self.name}"'
+        entry = self._cache.get(subject, None, about, lambda writer: self._read_shards(rows).write(writer), self._terms)
+        return Cells.stored(entry)
+
+    def _check(self, used: list[Array]) -> bool:
+        with _naming(self.name):
+            numbers = np.unique(np.concatenate(used))
+            return sum(shards.check(numbers) for shards in self._sets) > 0
 
     def _misaligned(self, rows: Array) -> Array:
         """The places in `rows` of those that `check_links` has found."""
@@ -141,12 +200,12 @@ class Corpus:
         return np.flatnonzero(wrong.take(np.searchsorted(wrong, rows), mode="clip") == rows)
 
     def _link_fault(self, row: int) -> str:
-        src, tgt, links = self._read_columns(RowsByShard.of(np.array([row]), self._firsts))[0]
-        return f"{self._where(row, self._columns[2].shards)}: {explain(links, src, tgt)}"
+        src, tgt, links = self._read_cells(np.array([row])).texts
+        return f"{self._where(row, self._sets[-1])}: {explain(links, src, tgt)}"
 
-    def _where(self, row: int, shards: list[Shard]) -> str:
-        shard = int(np.searchsorted(self._firsts, row, side="right")) - 1
-        return shards[shard].where(int(row - self._firsts[shard]))
+    def _where(self, row: int, shards: ShardSet) -> str:
+        shard = int(np.searchsorted(self.firsts, row, side="right")) - 1
+        return shards.where(shard, int(row - self.firsts[shard]))
 
     def _digest(self) -> str:
         notes = [[shard.entry.notes for shard in column.shards] for column in self._columns]
@@ -156,6 +215,32 @@ class Corpus:
         ]
         numbers = [(self._fields, note["numbers_digest"]) for note in notes[0] if self._fields]
         return xxhash.xxh3_128_hexdigest(ascii((content, numbers)).encode())
+
+
+def _find(data: Mapping[str, CorpusFiles], options: ReadOptions, verify: bool) -> dict[str, tuple[Indexer, Parts]]:
+    finder, found = Finder(Cache(options.cache_dir, options.max_cache_bytes, verify), options.max_unpacked_bytes), {}
+    for name, files in data.items():
+        with _naming(name):
+            indexer = Indexer(files, options, finder)
+            found[name] = indexer, indexer.parts()
+    finder.forget()
+    return found
+
+
+def _share_room(corpora: list[Corpus], limit: int) -> None:
+    """Stop unless the cache can hold what is read at one time. Fetch ahead only if that pushes none of it out."""
+    fixed, windows = room_needed([(corpus._sets, corpus.window) for corpus in corpora])
+    if limit < fixed + sum(windows):
+        largest = corpora[int(np.argmax(windows))]
+        smaller = f'lower shuffle_shards of corpus "{largest.name}", whose window takes {in_bytes(max(windows))}'
+        raise ConfigError(
+            f"max_cache_bytes is {limit:,}, but the corpora need {fixed + sum(windows):,} "
+            f"({in_bytes(fixed + sum(windows))}). Raise it, or {smaller if any(windows) else 'set shuffle_shards'}."
+        )
+    if limit < fixed + 2 * sum(windows):
+        log.info("With max_cache_bytes of %s, windows would be fetched ahead.", f"{fixed + 2 * sum(windows):,}")
+        for corpus in corpora:
+            corpus._fetcher = None
 
 
 def _report_unusable(name: str, sides: list[list[Shard]], longest: int) -> None:
@@ -186,6 +271,8 @@ def _naming(name: str) -> Iterator[None]:
     prefix = f'corpus "{name}": '
     try:
         yield
+    except ConfigError as error:
+        raise ConfigError(prefix + str(error)) from None
     except DataError as error:
         raise DataError(prefix + str(error).removeprefix(prefix)) from error.__cause__
     except OSError as error:

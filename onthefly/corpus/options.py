@@ -1,14 +1,17 @@
 """The keys that say what a corpus is made of, and how all corpora are read."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
+    ByteSize,
     Field,
     ModelWrapValidatorHandler,
     PositiveInt,
     SerializationInfo,
     SerializerFunctionWrapHandler,
+    TypeAdapter,
     ValidationError,
     model_serializer,
     model_validator,
@@ -19,6 +22,13 @@ from onthefly.corpus.formats.format import Format, Paths, PathText
 from onthefly.options import Options
 
 BadLines = Literal["error", "skip"]
+
+
+def _in_bytes(size: Any) -> Any:
+    return int(TypeAdapter(ByteSize).validate_python(size)) if isinstance(size, str) else size
+
+
+Bytes = Annotated[PositiveInt, BeforeValidator(_in_bytes)]
 
 
 class ReadOptions(Options):
@@ -32,6 +42,10 @@ class ReadOptions(Options):
     """A longer line is dropped and counted, without being held in memory."""
     max_unpacked_bytes: PositiveInt | None = None
     """The most that one compressed file may unpack to. By default 200 times its size, and at least 1 GiB."""
+    max_cache_bytes: Bytes | None = None
+    """The most that the cache may hold, in bytes or as in `200GB`. What was not needed for longest makes room. It must
+    hold all corpora without `shuffle_shards` and a window of each other one; with room for two windows, the next is
+    fetched ahead. Give all jobs that share a cache the same limit."""
 
 
 class CorpusFiles(Options, extra="allow"):
@@ -46,6 +60,10 @@ class CorpusFiles(Options, extra="allow"):
     """Take only this many lines from the start. The rest is not indexed."""
     bad_lines: BadLines | None = None
     """Overrides the top-level `bad_lines` for this corpus."""
+    shuffle_shards: PositiveInt | None = None
+    """Shuffle the shards, and then the lines within each window of this many shards. Only the current window need be
+    in the cache; see `max_cache_bytes`. With `shuffle: false` the windows follow the order of the files. Fetching a
+    window must take less than `producer_timeout`."""
 
     _parallel: bool  # for producers, which lack a registered format
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from onthefly.buckets.bucket import Order
-from onthefly.buckets.draw import draw
 from onthefly.buckets.plan import Plan
 from onthefly.buckets.recipe import Recipe
+from onthefly.buckets.windows import draw_from
 from onthefly.chain import location
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.process import EarlyStart, Process
@@ -169,6 +169,8 @@ def _lines(recipe: Recipe, order: Order, name: str) -> str:
     (start, stop), size = order.spans[name], recipe.corpora[name].size
     if not isinstance(recipe, Plan) or recipe.sizes[name] != size or not recipe.config.data[name].shuffle:
         return f'corpus "{name}", {stop - start:,} lines from position {start:,}'
-    first = draw(order.seed, name, size, start, min(stop, start + 8), recipe.config.shuffle_block) + 1
+    first = (
+        draw_from(recipe.corpora[name], order.seed, size, start, min(stop, start + 8), recipe.config.shuffle_block) + 1
+    )
     more = f" and {stop - start - len(first):,} more" if stop - start > len(first) else ""
     return f'corpus "{name}", lines {", ".join(map(str, first))}{more} (epoch {start // size})'

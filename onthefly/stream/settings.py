@@ -51,7 +51,8 @@ class Settings:
             "weights": [(name, config.data[name].weight_at(stage)) for name in names],
             "mixing": [(short(mixing), code[mixing]) if whole_files and mixing in code else mixing]
             + [getattr(config, key) for key in MIX_KEYS.split()]
-            + [(name, "in order") for name in names if not config.data[name].shuffle],
+            + [(name, "in order") for name in names if not config.data[name].shuffle]
+            + [(name, "shuffle_shards", window) for name in names if (window := config.data[name].shuffle_shards)],
             "transforms": sorted(
                 json.dumps([name, config.is_reversed(name), [*map(described, plan.steps[name][stage])]], sort_keys=True)
                 for name in names

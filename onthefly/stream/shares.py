@@ -8,6 +8,7 @@ from fractions import Fraction
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.chain.tally import Tally
 from onthefly.config.schema import Config
+from onthefly.corpus.reading import sampling
 from onthefly.stream import mixing
 
 TOKEN_SAMPLE = 2000
@@ -62,6 +63,7 @@ class Shares:
         total = sum(drawn.values())
         return {name: lines / total for name, lines in drawn.items()}
 
+    @sampling()
     def _units(self, stage: int, names: Sequence[str]) -> Mapping[str, Fraction]:
         """What a line counts for: 1, or its mean tokens in a sample that is the same whatever the seed."""
         if self.pipeline is None:

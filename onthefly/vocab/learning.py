@@ -8,9 +8,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from onthefly.buckets.draw import draw
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.recipe import Recipe
+from onthefly.buckets.windows import draw_from
 from onthefly.chain.step import Step
 from onthefly.chain.tally import Tally
 from onthefly.config.stream import CountingOptions
@@ -57,7 +57,7 @@ def _sample(recipe: Recipe, most_lines: int, shares: MeanShares) -> Iterator[str
     pipeline = Pipeline(replace(recipe, steps=steps), config.names("train"), "count")
     sizes = {name: pipeline.size(name) for name in pipeline.chains}
     for name, count in sample_sizes(shares(pipeline), sizes, most_lines).items():
-        units = draw(max(config.seed, 0), name, sizes[name], 0, count)
+        units = draw_from(recipe.corpora[name], max(config.seed, 0), sizes[name], 0, count)
         for chunk in pipeline.chunks(name, 0, 0, units, np.zeros_like(units), Tally()):
             for side in sides_of(config.has_target and config.data[name].parallel):
                 words = chunk.side(side)

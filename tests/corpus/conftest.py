@@ -30,7 +30,9 @@ class Desk:
         return name
 
     def open(self, name="news", **keys):
-        options = {key: keys.pop(key) for key in ("max_line_bytes", "max_unpacked_bytes") if key in keys}
+        options = {
+            key: keys.pop(key) for key in ("max_line_bytes", "max_unpacked_bytes", "max_cache_bytes") if key in keys
+        }
         return open_corpus(name, CorpusFiles(**keys), ReadOptions(cache_dir=self.cache, **options))
 
     def lines(self, **keys):

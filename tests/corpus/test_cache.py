@@ -16,7 +16,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from onthefly.corpus.cache.folder import Cache, remove_unused
+from onthefly.corpus.cache.folder import Cache
+from onthefly.corpus.cache.names import remove_unused
 from onthefly.corpus.index.gathering import gather
 from onthefly.errors import DataError
 
@@ -60,7 +61,7 @@ def test_a_moved_and_recompressed_folder_keeps_its_digest(desk):
 CHANGES = {
     "edit": lambda: Path("a").write_text(TEXT.upper()),
     "truncation": lambda: os.truncate("a", 10),
-    "replacement": lambda: os.replace(shutil.copy2("a", "b"), "a"),
+    "replacement": lambda: (Path("b").write_text(TEXT.upper()), os.replace("b", "a")),
     "removal": lambda: os.remove("a"),
 }
 
@@ -159,7 +160,7 @@ Cache(sys.argv[1]).get("subject", "state", "a test", write)
 def test_a_waiting_job_takes_over_from_a_killed_one(desk):
     with subprocess.Popen([sys.executable, "-c", STALLED_WRITER, desk.cache], stdout=subprocess.PIPE) as writer:
         assert writer.stdout.readline() == b"writing\n"
-        assert clean(desk) == [False]
+        assert clean(desk) == [False, False]
         threading.Timer(0.1, writer.kill).start()
         entry = Cache(str(desk.cache)).get("subject", "state", "a test", lambda to: to.append("content", b"whole"))
     assert entry.array("content").tobytes() == b"whole" and desk.cached() == [Path(entry.path)]
@@ -168,7 +169,7 @@ def test_a_waiting_job_takes_over_from_a_killed_one(desk):
 def test_what_a_killed_job_left_goes_when_anything_is_next_built(desk):
     desk.write(desk.cache / "corpora" / f"{'0' * 32}-{'1' * 32}.v1.partial", "half")
     desk.open(src=["a"])
-    assert [path.suffix for path in desk.cached()] == [".v1"]
+    assert [path.suffix for path in desk.cached()] == [".v2"]
 
 
 def test_free_space_is_checked_before_unpacking(desk, monkeypatch):

@@ -1,14 +1,16 @@
 """The file format of the cache: named arrays, then notes in JSON, their length, and the format's version."""
 
 import json
-import os
 import shutil
 import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import xxhash
 from numpy.typing import DTypeLike
 from tqdm import tqdm
 
@@ -16,23 +18,36 @@ from onthefly.corpus.cache.mapping import PinnedFile, start_writing_out
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
 
-VERSION = 1
+VERSION = 2
 SPARE_BYTES = 16 << 20  # never take the last of a disk, which others need too
 _SIGNATURE = f"onthefly cache {VERSION}".encode()
 
 
 class Entry(PinnedFile):
-    """A whole file of the cache. Raises ValueError for any other file."""
+    """A whole file of the cache. Raises ValueError for any other file. Given its `notes`, the file is not opened."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, notes: dict[str, Any] | None = None) -> None:
         super().__init__(path)
+        self.notes: dict[str, Any] = notes or self._read_notes()
+
+    @property
+    def size(self) -> int:
+        """Of the file, in bytes."""
+        return self.notes["end"] + len(_trailer(self.notes))
+
+    def is_sound(self) -> bool:
+        """Whether the arrays are as they were written."""
+        return all(xxhash.xxh3_64_hexdigest(self.array(name).data) == sum for name, sum in self.notes["sums"].items())
+
+    def _read_notes(self) -> dict[str, Any]:
         end = len(self.content) - len(_SIGNATURE) - 8
         if end < 0 or self.content[end + 8 :].tobytes() != _SIGNATURE:
-            raise ValueError(f"{path} is not whole")
+            raise ValueError(f"{self.path} is not whole")
         length = int.from_bytes(self.content[end : end + 8].tobytes(), "little")
-        self.notes: dict[str, Any] = json.loads(self.content[max(end - length, 0) : end].tobytes())
-        if self.notes.get("end") != end - length:
-            raise ValueError(f"{path} is not whole")
+        notes = json.loads(self.content[max(end - length, 0) : end].tobytes())
+        if notes.get("end") != end - length:
+            raise ValueError(f"{self.path} is not whole")
+        return notes
 
     def span(self, name: str) -> tuple[int, int]:
         """Where an array starts in the file, and its size in bytes. One that was never written is empty."""
@@ -45,53 +60,71 @@ class Entry(PinnedFile):
 
 
 class EntryWriter(ExitStack):
-    """Appends to several arrays in turn, holding none in memory.
+    """Appends to several arrays in turn, holding none in memory. Without a file it keeps nothing but the notes.
 
     The first array, which should be the largest, goes straight to the file. The others wait in nameless files.
+    `reserve` is told each size that the entry is about to reach.
     """
 
-    def __init__(self, file: IO[bytes], folder: Path, about: str) -> None:
+    def __init__(
+        self, file: IO[bytes] | None, folder: Path, about: str, reserve: Callable[[int], None] | None = None
+    ) -> None:
         super().__init__()
         self.notes: dict[str, Any] = {"about": about}
-        self._file, self._folder = file, folder
+        self._file, self._folder, self._reserve = file, folder, reserve or int
         self._arrays: dict[str, IO[bytes]] = {}
+        self._sums: dict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
+        self._sizes = Counter[str]()
         self._unchecked = 0
 
     def expect(self, size: int) -> None:
         """Stop unless the disk has room for `size` more bytes."""
-        free = shutil.disk_usage(self._folder).free
-        if free < size + SPARE_BYTES:
+        if self._file and (free := shutil.disk_usage(self._folder).free) < size + SPARE_BYTES:
             raise DataError(
                 f"{self.notes['about']} needs at least {in_bytes(size + SPARE_BYTES)} more in {self._folder}, "
                 f"but {in_bytes(free)} are free. Set cache_dir to a larger disk, or run `onthefly cache clean`."
             )
 
     def append(self, name: str, values: bytes | Array) -> None:
+        content = memoryview(values) if isinstance(values, bytes) else values.data
+        self._sums[name].update(content)
+        self._sizes[name] += content.nbytes
+        if self._file is None:
+            return
+        self._reserve(self._sizes.total())
         if name not in self._arrays:
             self._arrays[name] = self._spool() if self._arrays else self._file
-        self._unchecked += self._arrays[name].write(values if isinstance(values, bytes) else values.data)
+        self._unchecked += self._arrays[name].write(content)
         if self._unchecked >= SPARE_BYTES // 2:
             self.expect(0)
-            start_writing_out(self._file.fileno())  # which leaves less for `finish` to wait for
+            start_writing_out(self._file.fileno())  # which leaves less to wait for at the end
             self._unchecked = 0
 
     def finish(self) -> None:
-        spans = {}
+        spans, end = {}, 0
+        for name, size in self._sizes.items():
+            spans[name], end = (end, size), end + size + -size % 8
+        self.notes.update(arrays=spans, end=end, sums={name: sum.hexdigest() for name, sum in self._sums.items()})
+        if self._file is None:
+            return
+        trailer = _trailer(self.notes)
+        self._reserve(end + len(trailer))
         for name, array in self._arrays.items():
-            size = array.tell()
             if array is not self._file:
-                self.expect(size)
+                self.expect(self._sizes[name])
                 array.seek(0)
                 shutil.copyfileobj(array, self._file, 1 << 20)
-            spans[name] = (self._file.tell() - size, size)
-            self._file.write(bytes(-size % 8))
-        notes = json.dumps(self.notes | {"arrays": spans, "end": self._file.tell()}).encode()
-        self._file.write(notes + len(notes).to_bytes(8, "little") + _SIGNATURE)
+            self._file.write(bytes(-self._sizes[name] % 8))
+        self._file.write(trailer)
         self._file.flush()
-        os.fsync(self._file.fileno())
 
     def _spool(self) -> IO[bytes]:
-        return self.enter_context(tempfile.TemporaryFile(dir=self._folder))
+        return self.enter_context(tempfile.SpooledTemporaryFile(1 << 20, dir=str(self._folder)))
+
+
+def _trailer(notes: dict[str, Any]) -> bytes:
+    text = json.dumps(notes).encode()
+    return text + len(text).to_bytes(8, "little") + _SIGNATURE
 
 
 def in_bytes(size: int) -> str:

@@ -1,88 +1,121 @@
 """The folder of line indexes and unpacked files, which any number of jobs share.
 
-An entry is written under a temporary name and renamed once it is whole. The only locks are on the files themselves:
-exclusive to write or remove, shared to use.
+An entry is written under a name of its writer's own, and renamed once it is whole. Locks on the files only save work:
+they keep two jobs from making the same entry, and one from removing what another uses.
 """
 
 import logging
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-import xxhash
-
 from onthefly.corpus.cache.entry import VERSION, Entry, EntryWriter
+from onthefly.corpus.cache.names import LASTING, catalogue_of, draft_of, entry_name, hashed, names_in, remove_unused
+from onthefly.corpus.cache.room import Reservation
 from onthefly.errors import DataError
 from onthefly.files import expand
-from onthefly.locks import is_at, try_lock, unlock, wait_for_lock
+from onthefly.locks import exclusively, is_at, lock_shared, try_lock, unlock
 
 log = logging.getLogger(__name__)
-_OURS = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.v\d+(\.partial)?")
+Write = Callable[[EntryWriter], object]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How an entry is made under `max_cache_bytes`."""
+
+    lasting: bool = False  # whether it stays when room is needed
+    size: int = 0  # if it is known
+    patience: float = 5  # seconds to wait for room
+    overdraft: int = 1 << 20  # lets a start under a hopeless limit get far enough to name the size needed
 
 
 class Cache:
-    def __init__(self, cache_dir: str | None) -> None:
+    def __init__(self, cache_dir: str | None, limit: int | None = None, verify: bool = False) -> None:
+        """With `verify`, each entry that is found is read whole, and a damaged one is made again."""
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "onthefly")
         self.folder = expand(cache_dir or default).absolute() / "corpora"
+        self.limit, self.verify = limit, verify
 
-    def get(self, subject: object, state: object, about: str, write: Callable[[EntryWriter], object]) -> Entry:
+    def path(self, subject: object, state: object, lasting: bool = False) -> Path:
+        return (self.folder / LASTING if lasting else self.folder) / entry_name(subject, state)
+
+    def find(self, path: Path, about: str) -> Entry | None:
+        with self._explaining(about):
+            entry = _whole(path)
+            if entry and self.verify and not entry.is_sound():
+                log.warning("The cache's copy of %s is damaged, and is made again.", about)
+                path.unlink(missing_ok=True)
+                return None
+        return entry
+
+    def get(self, subject: object, state: object, about: str, write: Write, terms: Terms = Terms()) -> Entry:
         """The entry for `subject` (what is made from which file) in this `state` (of that file).
 
         If there is none, `write` makes it, in one process only, and entries for the subject's other states go.
         """
-        path = self.folder / f"{_hash(subject)}-{_hash(state)}.v{VERSION}"
-        try:
-            for _ in range(3):  # a `clean` may take a new entry before we have pinned it
-                if entry := _whole(path):
+        path = self.path(subject, state, terms.lasting)
+        with self._explaining(about):
+            for _ in range(3):  # a job that cannot see our locks may take what we have written
+                if entry := self.find(path, about) or self._build(path, about, write, terms):
                     return entry
-                self._build(path, about, write)
-        except OSError as error:
-            raise DataError(
-                f"cannot use the cache in {self.folder} for {about}: {error.strerror or error}. "
-                "Set cache_dir to a writable folder that has free space and supports file locks."
-            ) from error
         raise DataError(f"{path} is removed or damaged as soon as it is written. Set cache_dir to another folder.")
 
     def latest(self, subject: object) -> Entry | None:
         """The newest entry for `subject`, in whatever state."""
-        paths = list(self.folder.glob(f"{_hash(subject)}-*.v{VERSION}"))
+        paths = catalogue_of(self.folder).states(hashed(subject))
+        paths = [path for path in paths if path.suffix == f".v{VERSION}" and path.exists()]
         return _whole(max(paths, key=os.path.getmtime)) if paths else None
 
     def files(self) -> list[Path]:
-        """All files that the cache has made, in any version. Other files in the folder are never touched."""
-        names = os.listdir(self.folder) if self.folder.is_dir() else []
-        return [self.folder / name for name in names if _OURS.fullmatch(name)]
+        return [folder / name for folder in (self.folder, self.folder / LASTING) for name in names_in(folder)]
 
-    def _build(self, path: Path, about: str, write: Callable[[EntryWriter], object]) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"{path.name}.partial")
-        with _claim(partial, about) as file:
-            if _whole(path):
-                return
-            self._sweep(path.name.partition("-")[0])
-            with EntryWriter(file, self.folder, about) as writer:
+    def _build(self, path: Path, about: str, write: Write, terms: Terms) -> Entry | None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        catalogue = catalogue_of(path.parent)
+        with _turn(path.with_name(f"{path.name}.partial"), about, quiet=terms.size > 0):
+            if entry := _whole(path):
+                return entry
+            for outdated in catalogue.states(path.name.partition("-")[0]):
+                with suppress(PermissionError):  # another user's
+                    if outdated != path:
+                        remove_unused(outdated)
+            catalogue.add(path.name)
+            with _draft(path) as (draft, file):
+                self._write(file, about, write, terms)
+                if entry := _whole(path):  # from a job that cannot see our locks, and may be reading it
+                    return entry
+                with suppress(FileNotFoundError):
+                    draft.replace(path)
+                return _whole(path)  # while the draft's lock still keeps it
+
+    def _write(self, file: IO[bytes], about: str, write: Write, terms: Terms) -> None:
+        room, kept = None, 0
+        if self.limit:
+            room = Reservation(self.folder, self.limit, file, about, terms.patience, terms.overdraft)
+            room.grow(terms.size)
+        try:
+            with EntryWriter(file, self.folder, about, room.grow if room else None) as writer:
                 write(writer)
                 writer.finish()
-            partial.replace(path)
+            kept = file.tell()
+        finally:
+            if room:
+                room.shrink(kept)
+        os.fsync(file.fileno())
 
-    def _sweep(self, subject: str) -> None:
-        """Make room: remove what killed jobs left, and what was made from a file that has since changed."""
-        for name in os.listdir(self.folder):
-            if (name.endswith(".partial") or name.startswith(subject)) and _OURS.fullmatch(name):
-                with suppress(PermissionError):  # another user's
-                    remove_unused(self.folder / name)
-
-
-def remove_unused(path: Path) -> bool:
-    """Remove a file of the cache, unless a process is using or writing it. Returns whether it is gone."""
-    with suppress(FileNotFoundError), path.open("r+b") as file:
-        if not (try_lock(file) and is_at(file, path)):
-            return False
-        path.unlink()
-    return True
+    @contextmanager
+    def _explaining(self, about: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DataError(
+                f"cannot use the cache in {self.folder} for {about}: {error.strerror or error}. "
+                "Set cache_dir to a writable folder that has free space."
+            ) from error
 
 
 def describe(path: Path) -> str:
@@ -90,10 +123,6 @@ def describe(path: Path) -> str:
         return "(unfinished)"
     entry = _whole(path)
     return entry.notes["about"] if entry else "(damaged, or of another version)"
-
-
-def _hash(key: object) -> str:
-    return xxhash.xxh3_128_hexdigest(ascii(key).encode())
 
 
 def _whole(path: Path) -> Entry | None:
@@ -104,22 +133,33 @@ def _whole(path: Path) -> Entry | None:
 
 
 @contextmanager
-def _claim(path: Path, about: str) -> Iterator[IO[bytes]]:
-    """An empty file at `path` that no other process writes. It is removed afterwards, unless it was renamed."""
+def _draft(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    """A new file that no other process writes. It is removed afterwards, unless it was renamed."""
     while True:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=1 << 20) as file:
-            if not try_lock(file):
-                log.info("Waiting for another process, which is preparing %s", about)
-                # Once it has left `path` it is an entry, whose users may keep it locked for days.
-                if not wait_for_lock(file, give_up=lambda: not is_at(file, path)):
-                    continue
-            if not is_at(file, path):
+        with (draft := draft_of(path)).open("x+b", buffering=1 << 20) as file:
+            lock_shared(file)
+            if not is_at(file, draft):  # taken for a killed job's, before we had locked it
                 continue
             try:
-                file.truncate()
-                yield file
+                yield draft, file
                 return
             finally:
-                if is_at(file, path):
-                    path.unlink()
+                draft.unlink(missing_ok=True)
                 unlock(file)
+
+
+@contextmanager
+def _turn(path: Path, about: str, quiet: bool) -> Iterator[None]:
+    """Wait until no other process holds the lock file `path`, as far as locks reach, and hold it."""
+    while True:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as file:
+            if not quiet and not try_lock(file, best_effort=True):
+                log.info("Waiting for another process, which is preparing %s", about)
+            with exclusively(file):
+                if not is_at(file, path):
+                    continue
+                try:
+                    yield
+                    return
+                finally:
+                    path.unlink(missing_ok=True)

@@ -20,6 +20,9 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _MAP_FAILED = ctypes.c_void_p(-1).value
 _SYNC_FILE_RANGE_WRITE = 2
+MOST_MAPS = 50_000  # Linux allows a process 65,530 by default, and libraries need some
+MOST_PINS = 16_000  # of those, for entries that are mapped only to keep them in the cache
+_addresses: set[int] = set()  # of this process's maps
 
 
 class MappedFile:
@@ -34,15 +37,20 @@ class MappedFile:
 
     @property
     def content(self) -> Array:
-        if self._content is None:
-            with open(self.path, "rb", buffering=0) as file:
-                self._prepare(file)
-                self._content = _map(file.fileno())
-        return self._content
+        self._content = content = self.map()
+        return content
 
     @property
-    def address(self) -> int:
-        return self.content.ctypes.data
+    def is_mapped(self) -> bool:
+        return self._content is not None
+
+    def map(self) -> Array:
+        """The content, which stays mapped only while the caller holds it."""
+        if (content := self._content) is not None:
+            return content
+        with open(self.path, "rb", buffering=0) as file:
+            self._prepare(file)
+            return _map(file.fileno())
 
     def _prepare(self, file: BinaryIO) -> None:
         """Called before the file is mapped."""
@@ -50,6 +58,11 @@ class MappedFile:
 
 class PinnedFile(MappedFile):
     """A file of the cache, which nobody removes while it is mapped: the map keeps a shared lock alive."""
+
+    def spare_map(self) -> None:
+        """Give up the map, and with it the lock, if this process has very many."""
+        if maps_in_use() > MOST_PINS:
+            self._content = None
 
     def _prepare(self, file: BinaryIO) -> None:
         lock_shared(file)
@@ -63,17 +76,17 @@ class WatchedFile(MappedFile):
     def __init__(self, path: str, label: str, status: os.stat_result) -> None:
         super().__init__(path)
         self.label, self._stamp, self._changed_ns = label, _stamp(status), status.st_ctime_ns
+        self.size = status.st_size
+
+    def is_unchanged(self) -> bool:
+        try:
+            return _stamp(os.stat(self.path)) == self._stamp
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def check(self) -> None:
-        try:
-            unchanged = _stamp(os.stat(self.path)) == self._stamp
-        except (FileNotFoundError, NotADirectoryError):
-            unchanged = False
-        if not unchanged:
-            raise DataError(
-                f"{self.label} was changed, moved or removed while it was in use. "
-                "Start the job again, and leave its files alone while it runs."
-            )
+        if not self.is_unchanged():
+            raise changed(self.label)
 
     def settle(self) -> None:
         """Wait for the file system's clock to move on. An edit in the same tick as the last would go unnoticed."""
@@ -84,6 +97,17 @@ class WatchedFile(MappedFile):
 
     def _prepare(self, file: BinaryIO) -> None:
         self.check()
+
+
+def changed(label: str) -> DataError:
+    return DataError(
+        f"{label} was changed, moved or removed while it was in use. "
+        "Start the job again, and leave its files alone while it runs."
+    )
+
+
+def maps_in_use() -> int:
+    return len(_addresses)
 
 
 def start_writing_out(descriptor: int) -> None:
@@ -105,8 +129,14 @@ def _map(descriptor: int) -> Array:
     if address == _MAP_FAILED:
         raise OSError(ctypes.get_errno(), f"cannot map a file: {os.strerror(ctypes.get_errno())}")
     region = _Region(address, size)
-    weakref.finalize(region, _libc.munmap, address, size).atexit = False
+    _addresses.add(address)
+    weakref.finalize(region, _unmap, address, size).atexit = False
     return np.asarray(region)
+
+
+def _unmap(address: int, size: int) -> None:
+    _addresses.discard(address)
+    _libc.munmap(address, size)
 
 
 class _Region:

@@ -3,74 +3,120 @@
 import codecs
 import json
 from collections.abc import Callable
-from functools import partial
+from copy import copy
 from itertools import islice
+from typing import Any, NamedTuple
 
 import xxhash
 
 from onthefly.corpus.cache.entry import Entry, EntryWriter
-from onthefly.corpus.cache.folder import Cache
+from onthefly.corpus.cache.folder import Terms, Write
+from onthefly.corpus.cache.mapping import changed
 from onthefly.corpus.formats.format import FileFormat, InlineFormat, LineFormat
 from onthefly.corpus.index.opening import OpenSource
 from onthefly.corpus.index.scan import scan
-from onthefly.corpus.index.shard import Shard, bad_line
+from onthefly.corpus.index.shard import Shard, bad_line, same_lines
 from onthefly.corpus.index.writer import ShardWriter
 from onthefly.corpus.options import CorpusFiles, ReadOptions
 from onthefly.corpus.sources.compression import as_utf8, is_plain
 from onthefly.corpus.sources.paths import Finder
 from onthefly.corpus.sources.source import ByteSource
-from onthefly.errors import DataError
+from onthefly.errors import ConfigError, DataError
 from onthefly.progress import progress
 
-Index = Callable[[ByteSource, int | None], Shard]  # given a file, and the most lines to take from it
+
+class Part(NamedTuple):
+    """What one shard is made from."""
+
+    key: str
+    place: int  # among the shards of that key
+    sources: list[ByteSource]  # one, unless the files are documents or the records are in the config
+    wanted: int | None  # the most lines to take
+
+
+class _NotCached(Exception):
+    """The entry would have to be made."""
 
 
 class Indexer:
-    def __init__(self, files: CorpusFiles, options: ReadOptions) -> None:
-        self.cache = Cache(options.cache_dir)
+    def __init__(self, files: CorpusFiles, options: ReadOptions, finder: Finder) -> None:
+        self.cache, self._finder = finder.cache, finder
         self.strict = (files.bad_lines or options.bad_lines) == "error"
-        self._format, self._numbers = files.format, len(files.fields)
-        self._links = {"path_align": (files.path_align, self._lines)} if files.path_align else {}
+        self._format, self._numbers, self._links = files.format, len(files.fields), files.path_align
         self._most_lines, self._longest = files.max_lines, options.max_line_bytes
-        self._finder = Finder(self.cache, options.max_unpacked_bytes)
+        self._passing = files.shuffle_shards is not None
+        self._only_cached = False
+        self._expected: tuple[Shard, float] | None = None  # and the seconds to wait for room
 
-    def shards(self) -> dict[str, list[Shard]]:
-        """For each key that names text, its shards. Those at the same place in the lists are equally long."""
+    def parts(self) -> dict[str, list[Part]]:
+        """For each key that names text, the parts of all its files. All keys have equally many."""
+        sources: dict[str, list[list[ByteSource]]]
         match format := self._format:
             case LineFormat():
-                return self._side_by_side({key: (paths, self._lines) for key, paths in format.paths.items()})
+                sources = {key: self._one_by_one(paths) for key, paths in format.paths.items()}
             case FileFormat(files_are_documents=False):
-                return self._side_by_side({format.key: (getattr(format, format.key), partial(self._records, format))})
+                sources = {format.key: self._one_by_one(getattr(format, format.key))}
+            case FileFormat() | InlineFormat() if self._passing:
+                raise ConfigError(f"shuffle_shards does not go with {format.key}, which makes one shard. Remove it.")
             case FileFormat():
-                return self._alone(self._documents(format))
+                sources = {format.key: [self._finder.find(getattr(format, format.key))]}
             case InlineFormat():
-                return self._alone(self._inline(format))
-        raise TypeError(f"the format {format.key} must be a FileFormat, a LineFormat or an InlineFormat")
+                sources = {format.key: [[]]}
+            case _:
+                raise TypeError(f"the format {format.key} must be a FileFormat, a LineFormat or an InlineFormat")
+        sources |= {"path_align": self._one_by_one(self._links)} if self._links else {}
+        _check_counts({key: [one[0].label if one else key for one in found] for key, found in sources.items()})
+        return {
+            key: [Part(key, place, one, self._most_lines) for place, one in enumerate(found)]
+            for key, found in sources.items()
+        }
 
-    def _alone(self, shard: Shard) -> dict[str, list[Shard]]:
-        """A corpus of one shard, with any alignments."""
-        shards = {self._format.key: [shard]} | self._side_by_side({})
-        _check_counts({key: [shard.label for shard in found] for key, found in shards.items()})
-        _check_sizes([found[0] for found in shards.values()], self._most_lines)
+    def certain(self, parts: dict[str, list[Part]]) -> list[Part]:
+        """The files that are sure to be needed, in order. With `max_lines`, that depends on the ones before."""
+        rows = islice(zip(*parts.values(), strict=True), 1 if self._most_lines else None)
+        return [part for row in rows for part in row if part.sources]
+
+    def shards(self, parts: dict[str, list[Part]], index: Callable[[Part], Shard]) -> dict[str, list[Shard]]:
+        """The shards of each key; those at the same place are equally long. `parts` is told the lines taken of each."""
+        shards: dict[str, list[Shard]] = {key: [] for key in parts}
+        wanted = self._most_lines
+        for place in range(len(next(iter(parts.values())))):
+            for key, found in parts.items():
+                found[place] = found[place]._replace(wanted=wanted)
+                shards[key].append(index(found[place]))
+            latest = [found[-1] for found in shards.values()]
+            _check_sizes(latest, wanted)
+            if wanted is not None and (wanted := wanted - latest[0].size) == 0:
+                break
         return shards
 
-    def _side_by_side(self, texts: dict[str, tuple[list[str], Index]]) -> dict[str, list[Shard]]:
-        """A shard for each file in the paths of these keys, and of any alignments."""
-        texts = texts | self._links
-        sources = {key: self._finder.find(paths) for key, (paths, _) in texts.items()}
-        _check_counts({key: [source.label for source in found] for key, found in sources.items()})
-        shards: dict[str, list[Shard]] = {key: [] for key in sources}
-        wanted, count = self._most_lines, max(map(len, sources.values()), default=0)
-        with progress("Indexing shards", count, "shards") as advance:
-            for place in range(count):
-                for key, (_, index) in texts.items():
-                    shards[key].append(index(sources[key][place], wanted))
-                latest = [found[-1] for found in shards.values()]
-                _check_sizes(latest, wanted)
-                if wanted is not None and (wanted := wanted - latest[0].size) == 0:
-                    break
-                advance(1)
-        return shards
+    def index(self, part: Part) -> Shard:
+        match format := self._format:
+            case FileFormat(files_are_documents=False) if part.key == format.key:
+                return self._records(format, part.sources[0], part.wanted)
+            case FileFormat() if part.key == format.key:
+                return self._documents(format, part.sources)
+            case InlineFormat() if part.key == format.key:
+                return self._inline(format)
+        return self._lines(part.sources[0], part.wanted)
+
+    def cached(self, part: Part) -> Shard | None:
+        """The shard, if it needs no indexing."""
+        other = copy(self)
+        other._only_cached = True
+        try:
+            return other.index(part)
+        except _NotCached:
+            return None
+
+    def again(self, part: Part, shard: Shard, patience: float) -> Shard:
+        """The shard from its files as they are now, in the cache. It is an error if they give other lines."""
+        other = copy(self)
+        other._expected, other.strict = (shard, patience), False  # a new bad line is a change like any other
+        return other.index(part._replace(sources=[self._finder.again(source) for source in part.sources]))
+
+    def _one_by_one(self, paths: list[str]) -> list[list[ByteSource]]:
+        return [[source] for source in self._finder.find(paths)]
 
     def _lines(self, source: ByteSource, wanted: int | None) -> Shard:
         def write(writer: EntryWriter) -> None:
@@ -104,8 +150,8 @@ class Indexer:
         entry = self._get(subject, source.state, source.label, write)
         return Shard(source.label, entry, entry, 0, source.origin, format.unit)
 
-    def _documents(self, format: FileFormat) -> Shard:
-        sources, most = self._finder.find(getattr(format, format.key)), self._most_lines
+    def _documents(self, format: FileFormat, sources: list[ByteSource]) -> Shard:
+        most = self._most_lines
         label = sources[0].label + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")
 
         def write(writer: EntryWriter) -> None:
@@ -146,12 +192,62 @@ class Indexer:
     def _record_writer(self, writer: EntryWriter) -> ShardWriter:
         return ShardWriter(writer, self.strict, 1 + self._format.parallel, self._numbers, self._format.running)
 
-    def _get(self, subject: object, state: object, about: str, write: Callable[[EntryWriter], None]) -> Entry:
-        entry = self.cache.get(
-            subject, (state, revision) if (revision := self._format.revision) else state, about, write
-        )
+    def _get(self, subject: object, state: object, about: str, write: Write) -> Entry:
+        state = (state, revision) if (revision := self._format.revision) else state
+        if self._expected:
+            return self._get_again(subject, state, about, write, *self._expected)
+        if self._passing:
+            entry = self._counted(subject, state, about, write)
+        else:
+            entry = self._from_cache(subject, state, about, write, Terms())
+            entry.spare_map()
         if self.strict and entry.notes["fault"]:  # indexed for a corpus that skips bad lines
             raise bad_line(entry.notes["fault"])
+        return entry
+
+    def _from_cache(self, subject: object, state: object, about: str, write: Write, terms: Terms) -> Entry:
+        if not self._only_cached:
+            return self.cache.get(subject, state, about, write, terms)
+        if entry := self.cache.find(self.cache.path(subject, state, terms.lasting), about):
+            return entry
+        raise _NotCached
+
+    def _counted(self, subject: object, state: object, about: str, write: Write) -> Entry:
+        """An entry that need not be in the cache: its notes are kept apart, and outlive it."""
+        path = self.cache.path(subject, state)
+
+        def count(writer: EntryWriter) -> None:
+            if (
+                entry := self.cache.find(path, about)
+                if self.cache.limit
+                else self.cache.get(subject, state, about, write)
+            ):
+                writer.notes["counts"] = entry.notes
+            else:  # the text would be pushed out by that of the next shards
+                write(counter := EntryWriter(None, self.cache.folder, about))
+                counter.finish()
+                writer.notes["counts"] = counter.notes
+
+        if self.cache.verify:
+            self.cache.find(path, about)
+        counts = self._from_cache(subject, state, f"the counts of {about}", count, Terms(lasting=True))
+        return Entry(str(path), counts.notes["counts"])
+
+    def _get_again(
+        self, subject: object, state: object, about: str, write: Write, old: Shard, patience: float
+    ) -> Entry:
+        def compare(notes: dict[str, Any]) -> None:
+            if not same_lines(notes, old.entry.notes):
+                self.cache.path(subject, state, lasting=True).unlink(missing_ok=True)  # the next start counts afresh
+                raise changed(about)
+
+        def write_same(writer: EntryWriter) -> None:
+            write(writer)
+            compare(writer.notes)
+
+        terms = Terms(size=old.entry.size, patience=patience, overdraft=0)
+        entry = self.cache.get(subject, state, about, write_same, terms)
+        compare(entry.notes)
         return entry
 
 

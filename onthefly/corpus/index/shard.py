@@ -10,14 +10,15 @@ places that follow, so a file with one record a line needs next to none.
 
 import json
 from bisect import bisect_right
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from onthefly.corpus.cache.entry import Entry
 from onthefly.corpus.cache.mapping import MappedFile, WatchedFile
 from onthefly.errors import DataError
-from onthefly.kernels.kernel import Array
 
 FLAG_SHIFT = 60
 
@@ -39,21 +40,24 @@ class Shard:
     def sides(self) -> int:
         return len(self.entry.notes["digests"])
 
-    def marks(self) -> Array:
-        return self.entry.array("marks", np.int64)
-
-    def numbers(self) -> Array:
-        return self.entry.array("numbers", np.float64).reshape(self.size, -1)
-
-    def where(self, row: int) -> str:
-        runs = self.entry.array("places", np.int64).reshape(-1, 3)
-        first, document, place = runs[bisect_right(runs[:, 0], row) - 1] if len(runs) else (0, 0, 1)
-        documents = self.entry.array("documents").tobytes()
+    def where(self, row: int, entry: Entry | None) -> str:
+        """`entry` is this shard's, mapped. A file with one example a line needs none."""
+        if entry is None:
+            return where_in(self.label, self.unit, row + 1)
+        runs = entry.array("places", np.int64).reshape(-1, 3)
+        first, document, place = runs[bisect_right(runs[:, 0], row) - 1] if runs[0, 0] <= row else (0, 0, 1)
+        documents = entry.array("documents").tobytes()
         return where_in(json.loads(documents)[document] if documents else self.label, self.unit, place + row - first)
 
-    def check(self) -> None:
-        if self.origin:
-            self.origin.check()
+    def unmapped(self) -> "Shard":
+        """A copy that does not keep the entry in the cache."""
+        entry = Entry(self.entry.path, self.entry.notes)
+        return replace(self, entry=entry, file=entry if self.file is self.entry else self.file)
+
+
+def same_lines(notes: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Whether two entries' notes are those of the same records."""
+    return all(notes[key] == other[key] for key in ("size", "bad", "long", "digests", "raw_digest", "numbers_digest"))
 
 
 def bad_line(fault: str) -> DataError:

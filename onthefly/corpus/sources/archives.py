@@ -2,12 +2,13 @@
 
 import json
 import lzma
+import os
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from posixpath import normpath
 
 from onthefly.corpus.cache.entry import EntryWriter
@@ -49,6 +50,7 @@ def _seekable(archive: ByteSource, cache: Cache, most_bytes: int | None) -> Exte
         archive.check()
 
     entry = cache.get(("archive", archive.place), archive.state, f"the content of {archive.label}", write)
+    entry.spare_map()
     return Extent(entry, *entry.span("content"))
 
 
@@ -87,20 +89,26 @@ def _list_tar(label: str, extent: Extent) -> list[tuple[str, int, int]]:
 
 def _zip_members(archive: ByteSource, extent: Extent) -> Iterator[tuple[str, ByteSource]]:
     with _undamaged(archive.label):
-        opened = zipfile.ZipFile(extent.file.path)
-
-    def read(member: zipfile.ZipInfo, pinned: Extent) -> Chunks:
-        if member.flag_bits & 1:
-            raise DataError(f"{archive.label} is encrypted. Unpack it first.")
-        with _undamaged(archive.label), opened.open(member) as file:
-            yield from iter(partial(file.read, CHUNK_BYTES), b"")
-
-    for member in opened.infolist():
+        members = _open_zip(extent.file.path, archive.state, os.getpid()).infolist()
+    for member in members:
         if not member.filename.endswith("/"):
             name = _tidy(member.filename)
             label, place = f"{archive.label}::{name}", f"{archive.place}::{name}"
-            content = partial(read, member, extent)
+            content = partial(_read_zip, archive.label, archive.state, extent, member)
             yield name, ByteSource(label, place, archive.state, member.compress_size, content, origin=archive.origin)
+
+
+def _read_zip(label: str, state: str, extent: Extent, member: zipfile.ZipInfo) -> Chunks:
+    if member.flag_bits & 1:
+        raise DataError(f"{label} is encrypted. Unpack it first.")
+    with _undamaged(label), _open_zip(extent.file.path, state, os.getpid()).open(member) as file:
+        yield from iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+@lru_cache(4)
+def _open_zip(path: str, state: str, process: int) -> zipfile.ZipFile:
+    """Opening reads the whole list of members, so a few stay open. A forked process must not share their positions."""
+    return zipfile.ZipFile(path)
 
 
 def _tidy(name: str) -> str:

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from posixpath import normpath
+from typing import Any
 
 from onthefly.corpus.cache.folder import Cache
+from onthefly.corpus.cache.mapping import changed
 from onthefly.corpus.sources import archives
 from onthefly.corpus.sources.compression import Chunks, peek, reading
 from onthefly.corpus.sources.remote import is_remote, remote_files
@@ -20,21 +22,43 @@ _CLUTTER = re.compile(r"(^|/)(\.(?!\./)|__MACOSX/|(Thumbs\.db|desktop\.ini)$)")
 
 class Finder:
     def __init__(self, cache: Cache, most_unpacked: int | None) -> None:
-        self._cache, self._most_unpacked = cache, most_unpacked
+        self.cache, self._most_unpacked = cache, most_unpacked
+        # Thousands of corpora may name members of one archive.
+        self._archives: dict[tuple[str, str, str], tuple[dict[str, ByteSource], list[str]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Finder, (self.cache, self._most_unpacked)
+
+    def forget(self) -> None:
+        """Let go of the archives that were looked into, so that the cache can."""
+        self._archives.clear()
 
     def find(self, patterns: list[str]) -> list[ByteSource]:
         return [source for pattern in patterns for source in self._find(pattern)]
 
     def members(self, archive: ByteSource, pattern: str = "") -> list[ByteSource]:
         """The members of an archive that a name, a glob or a folder stands for."""
-        members = archives.members(archive, self._cache, self._most_unpacked)
+        if (key := (archive.label, archive.place, archive.state)) not in self._archives:
+            members = archives.members(archive, self.cache, self._most_unpacked)
+            self._archives[key] = members, _in_order(members)
+        members, names = self._archives[key]
         pattern = normpath(pattern).lstrip("/")
         if pattern in members:
             return [members[pattern]]
-        found = [name for name in _in_order(members) if pattern in (".", "") or _matches(name, pattern)]
+        found = [name for name in names if pattern in (".", "") or _matches(name, pattern)]
         if not found:
-            raise DataError(f"{archive.label} has no member {pattern}. It holds {_some(_in_order(members))}.")
+            raise DataError(f"{archive.label} has no member {pattern}. It holds {_some(names)}.")
         return [members[name] for name in found]
+
+    def again(self, source: ByteSource) -> ByteSource:
+        """The source as it is now. It is an error if its local file is gone or has another size."""
+        if (origin := source.origin) is None or origin.is_unchanged():
+            return source
+        if not os.path.isfile(origin.path) or os.path.getsize(origin.path) != origin.size:
+            raise changed(origin.label)
+        file = ByteSource.local(origin.path, origin.label)
+        member = source.place.removeprefix(origin.path).removeprefix("::")
+        return self.members(file, member)[0] if member else file
 
     def open(self, source: ByteSource) -> tuple[bytes, Chunks]:
         """As `ByteSource.open`, for a file that must not be an archive."""
@@ -62,7 +86,7 @@ class Finder:
             pattern = os.path.expanduser(os.path.expandvars(pattern))
         path, *member = [pattern] if os.path.exists(pattern) else _MEMBER_SIGN.split(pattern, maxsplit=1)
         if is_remote(path):
-            files = remote_files(path, self._cache)
+            files = remote_files(path, self.cache)
             sources = [files[name] for name in _in_order(files)]
         else:
             sources = [ByteSource.local(file) for file in _local_files(path)]

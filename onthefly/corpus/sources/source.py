@@ -47,15 +47,16 @@ class ByteSource:
     origin: WatchedFile | None = None  # the user's local file that they come from
 
     @staticmethod
-    def local(path: str) -> "ByteSource":
-        with reading(path):
+    def local(path: str, label: str | None = None) -> "ByteSource":
+        label = label or path
+        with reading(label):
             status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise DataError(f"{path} is a pipe or a device, but a corpus is read many times. Save it to a file.")
-        file = WatchedFile(os.path.realpath(path), path, status)
+        file = WatchedFile(os.path.realpath(path), label, status)
         extent = Extent(file, 0, status.st_size)
         state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        return ByteSource(path, file.path, state, status.st_size, extent.read, extent, file)
+        return ByteSource(label, file.path, state, status.st_size, extent.read, extent, file)
 
     def open(self, most_bytes: int | None) -> tuple[bytes, Chunks]:
         """The first bytes as they are stored, and the unpacked content."""

@@ -56,7 +56,7 @@ def overlaps(plan: Plan, surveys: Mapping[str, Survey], scan_all: bool) -> list[
     wanted = {text for lines in valid.values() for sides in lines for text in sides if text.strip()}
     distinct = {corpora[name].digest: name for name in config.names("train")}  # the same files may serve twice
     blocks = {
-        name: _blocks(corpora[name].size, None if scan_all else _allowance(surveys[name], len(distinct)))
+        name: _blocks(corpora[name], None if scan_all else _allowance(surveys[name], len(distinct)))
         for name in distinct.values()
     }
     with progress(
@@ -74,8 +74,9 @@ def _allowance(survey: Survey, corpora: int) -> int:
     return math.ceil(min(MOST_LINES, MOST_BYTES / max(1, survey.bytes_per_line)) / corpora)
 
 
-def _blocks(size: int, allowance: int | None) -> list[range]:
-    """All rows, or blocks of them that are spread evenly over the corpus."""
+def _blocks(corpus: Corpus, allowance: int | None) -> list[range]:
+    """All rows, or blocks of them that are spread evenly over the corpus, or over its first window."""
+    size = corpus.size if allowance is None or not corpus.window else int(corpus.firsts[: corpus.window + 1][-1])
     if allowance is None or allowance >= size:
         return [range(first, min(size, first + CHUNK_LINES)) for first in range(0, size, CHUNK_LINES)]
     count = -(-allowance // CHUNK_LINES)

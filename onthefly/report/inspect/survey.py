@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onthefly.buckets.draw import draw
 from onthefly.buckets.pipeline import CHUNK_LINES
+from onthefly.buckets.windows import draw_from
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.step import schemes_along
 from onthefly.chain.tally import Tally
@@ -84,7 +84,7 @@ class Survey:
 def survey(tracer: Tracer, name: str, count: int) -> Survey:
     """Of lines from all over the corpus, even if it is not shuffled."""
     plan, size = tracer.plan, tracer.pipeline.size(name)
-    units = draw(tracer.seed, name, size, 0, min(count, size))
+    units = draw_from(plan.corpora[name], tracer.seed, size, 0, min(count, size))
     sample = Selection(name, units, np.zeros_like(units))
 
     def measured(lines: int) -> tuple[Survey, dict[str, int]]:

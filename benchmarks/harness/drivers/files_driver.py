@@ -1,0 +1,42 @@
+"""Drives onthefly for the measures of many files. The clock is the CPU time of all threads and helper processes."""
+
+import os
+import pickle
+
+import psutil
+
+import onthefly
+from harness.drivers.timing import Settings, serve
+from harness.processes import private_megabytes
+from onthefly.buckets.recipe import open_recipe
+
+WARM_UP_BUCKETS = 3
+
+
+def _clock() -> float:
+    return sum(os.times()[:4])
+
+
+def speed(settings: Settings, pairs: int) -> float:
+    """Pairs per second over whole buckets, for about `pairs` pairs."""
+    with onthefly.Loader(settings | {"num_workers": 0}) as loader:
+        while loader.state_dict()["bucket"] < WARM_UP_BUCKETS:
+            next(loader)
+        size = loader.state_dict()["bucket_size"]
+        began, taken = _clock(), 0
+        while taken < pairs // size * size:
+            taken += next(loader).line.shape[0]
+        return taken / (_clock() - began)
+
+
+def start(settings: Settings) -> dict[str, float]:
+    """What opening the corpora and sending them to a producer adds to a start, without imports and vocabularies."""
+    config = onthefly.load_config(settings)
+    began, memory = _clock(), private_megabytes(psutil.Process())
+    recipe = open_recipe(config)
+    pickle.loads(pickle.dumps(recipe))
+    return {"seconds": _clock() - began, "megabytes": private_megabytes(psutil.Process()) - memory}
+
+
+if __name__ == "__main__":
+    serve(speed, start)
