@@ -49,7 +49,8 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="with --files: less text and fewer runs")
     args = parser.parse_args()
     if args.files:
-        return many_files.report(args)
+        many_files.report(args)
+        return
     with workloads.scratch() as folder:
         results = measure(folder, args)
     first, second = (f"{pairs:,} pairs" for pairs in args.pairs)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,8 @@ import xxhash
 from onthefly.corpus.ahead import Fetcher
 from onthefly.corpus.cache.entry import Entry, EntryWriter, in_bytes
 from onthefly.corpus.cache.folder import Cache, Terms
+from onthefly.corpus.cache.names import COUNTS, SAMPLES, TEXT
+from onthefly.corpus.cache.room import CacheFull
 from onthefly.corpus.index.column import Cells, Column, RowsByShard
 from onthefly.corpus.index.flattening import flattened
 from onthefly.corpus.index.helpers import Indexing
@@ -137,7 +139,8 @@ class Corpus:
         with _naming(self.name):
             if key not in self._tables:
                 about = f'{key} of corpus "{self.name}"'
-                self._tables[key] = self._cache.get(("table", self.digest, key), None, about, write, self._terms)
+                terms = Terms(COUNTS if self.window else TEXT)  # making it again would fetch every shard
+                self._tables[key] = self._cache.get(("table", self.digest, key), None, about, write, terms)
             return self._tables[key].array("table", np.int64)
 
     def check_links(self, strict: bool) -> None:
@@ -160,11 +163,6 @@ class Corpus:
                     raise bad_line(self._link_fault(wrong[0]))
                 _report_bad(self.name, len(wrong), self.size, self._link_fault(wrong[0]))
 
-    @property
-    def _terms(self) -> Terms:
-        """What took the shards of many windows to work out must not be lost."""
-        return Terms(lasting=bool(self.window))
-
     def _read_cells(self, rows: Array, raw: bool = False) -> Cells:
         cells = self._read_sample(rows) if self.window and is_sampling.get() else self._read_shards(rows)
         if not raw and self.raw_digest != self.digest:
@@ -184,8 +182,12 @@ class Corpus:
     def _read_sample(self, rows: Array) -> Cells:
         subject = ("sample", self.raw_digest, xxhash.xxh3_128_hexdigest(np.asarray(rows, np.int64).tobytes()))
         about = f'a sample of corpus "{self.name}"'
-        entry = self._cache.get(subject, None, about, lambda writer: self._read_shards(rows).write(writer), self._terms)
-        return Cells.stored(entry)
+        if entry := self._cache.find(self._cache.path(subject, None, SAMPLES), about):
+            return Cells.stored(entry)
+        cells = self._read_shards(rows)
+        with suppress(CacheFull):
+            self._cache.get(subject, None, about, cells.write, Terms(SAMPLES, patience=0, overdraft=0))
+        return cells
 
     def _check(self, used: list[Array]) -> bool:
         with _naming(self.name):

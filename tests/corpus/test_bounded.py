@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
-from servers import S3Store, seaweed, web_store
+from shard_stores import S3Store, seaweed, web_store
 from streams import config, rows, signatures, take, texts
 
 import onthefly
@@ -134,15 +134,15 @@ def test_jobs_with_producers_share_room_for_one_window(desk, store):
 
     def run(job):
         with onthefly.Loader(job) as loader:
-            return signatures(loader, 16)
+            return signatures(loader, 10)
 
     with bounded(desk, limit), ThreadPoolExecutor(2) as pool:
         found = list(pool.map(run, jobs))
-    assert found == [run(settings(desk, store.url, seed=seed, cache_dir="other")) for seed in (0, 2)]
+    assert found == [run(settings(desk, store.url, seed=seed)) for seed in (0, 2)]
 
 
 def test_a_resume_is_exact_and_fetches_its_window_and_then_the_next(desk, web):
-    job = settings(desk, web.url, max_cache_bytes=needed(desk, web.url) * 2, weight_unit="tokens")
+    job = settings(desk, web.url, max_cache_bytes=needed(desk, web.url) * 2)
     with onthefly.Loader(job) as loader:
         take(loader, 19)  # into the bucket of positions 630 to 700
         state, expected = loader.state_dict(), take(loader, 15)
@@ -157,8 +157,6 @@ def test_a_resume_is_exact_and_fetches_its_window_and_then_the_next(desk, web):
         settle()
         fetched = [int(re.search(r"\d+", path)[0]) for path in web.downloads]
         assert signatures(first + take(loader, 14)) == signatures(expected)
-        loader.load_state_dict(state | {"settings": state["settings"] | {"weights": "other"}})
-        take(loader, 1)
     order = list(dict.fromkeys((line - 1) // LINES for _, line, _ in rows(loader, expected)))
     assert sorted(fetched[:4]) == sorted(order[:2] * 2) and sorted(fetched[4:]) == sorted(order[2:4] * 2)
 

@@ -166,11 +166,17 @@ def test_among_many_files_a_touch_changes_no_batch_and_an_edit_reaches_none(fres
         next(loader)
 
 
+def only_own(file, operation, flock=fcntl.flock):
+    """Each thread plays a machine, on which only its own files are seen to be locked."""
+    if names._host() in str(file.name):
+        flock(file, operation)
+
+
 def refuse(file, operation):
     raise OSError(errno.ENOLCK, "No locks available")
 
 
-@pytest.mark.parametrize("flock", [lambda file, operation: None, refuse], ids=["one machine's", "none"])
+@pytest.mark.parametrize("flock", [only_own, refuse], ids=["one machine's", "none"])
 def test_machines_that_cannot_see_each_others_locks_both_succeed(desk, monkeypatch, flock):
     monkeypatch.setattr(fcntl, "flock", flock)
     monkeypatch.setattr("socket.gethostname", lambda: threading.current_thread().name)

@@ -13,7 +13,16 @@ from pathlib import Path
 from typing import IO
 
 from onthefly.corpus.cache.entry import VERSION, Entry, EntryWriter
-from onthefly.corpus.cache.names import LASTING, catalogue_of, draft_of, entry_name, hashed, names_in, remove_unused
+from onthefly.corpus.cache.names import (
+    SHELVES,
+    TEXT,
+    catalogue_of,
+    draft_of,
+    entry_name,
+    hashed,
+    names_in,
+    remove_unused,
+)
 from onthefly.corpus.cache.room import Reservation
 from onthefly.errors import DataError
 from onthefly.files import expand
@@ -27,7 +36,7 @@ Write = Callable[[EntryWriter], object]
 class Terms:
     """How an entry is made under `max_cache_bytes`."""
 
-    lasting: bool = False  # whether it stays when room is needed
+    shelf: str = TEXT
     size: int = 0  # if it is known
     patience: float = 5  # seconds to wait for room
     overdraft: int = 1 << 20  # lets a start under a hopeless limit get far enough to name the size needed
@@ -40,8 +49,8 @@ class Cache:
         self.folder = expand(cache_dir or default).absolute() / "corpora"
         self.limit, self.verify = limit, verify
 
-    def path(self, subject: object, state: object, lasting: bool = False) -> Path:
-        return (self.folder / LASTING if lasting else self.folder) / entry_name(subject, state)
+    def path(self, subject: object, state: object, shelf: str = TEXT) -> Path:
+        return self.folder.joinpath(shelf, entry_name(subject, state))
 
     def find(self, path: Path, about: str) -> Entry | None:
         with self._explaining(about):
@@ -57,7 +66,7 @@ class Cache:
 
         If there is none, `write` makes it, in one process only, and entries for the subject's other states go.
         """
-        path = self.path(subject, state, terms.lasting)
+        path = self.path(subject, state, terms.shelf)
         with self._explaining(about):
             for _ in range(3):  # a job that cannot see our locks may take what we have written
                 if entry := self.find(path, about) or self._build(path, about, write, terms):
@@ -71,7 +80,7 @@ class Cache:
         return _whole(max(paths, key=os.path.getmtime)) if paths else None
 
     def files(self) -> list[Path]:
-        return [folder / name for folder in (self.folder, self.folder / LASTING) for name in names_in(folder)]
+        return [self.folder / shelf / name for shelf in SHELVES for name in names_in(self.folder / shelf)]
 
     def _build(self, path: Path, about: str, write: Write, terms: Terms) -> Entry | None:
         path.parent.mkdir(parents=True, exist_ok=True)

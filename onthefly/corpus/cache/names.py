@@ -18,7 +18,8 @@ import xxhash
 from onthefly.corpus.cache.entry import VERSION
 from onthefly.locks import is_at, try_lock
 
-LASTING = "counts"  # the subfolder of small entries that `max_cache_bytes` never removes
+# The cache's folder and its subfolders, by when `max_cache_bytes` removes their entries: first, last, and never.
+TEXT, SAMPLES, COUNTS = SHELVES = "", "samples", "counts"
 ABANDONED_SECONDS = 3600
 _OURS = re.compile(r"([0-9a-f]{32})-[0-9a-f]{32}\.v\d+(?:(?:\.([0-9a-f]{8})-[0-9a-f]{16})?\.partial)?")
 _REST = 20  # a listing serves this many times as long as it took, so that listings never take much of the time

@@ -8,16 +8,17 @@ wrong.
 import os
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from onthefly.corpus.cache.entry import in_bytes
-from onthefly.corpus.cache.names import LASTING, names_in, remove_unused
+from onthefly.corpus.cache.names import SAMPLES, SHELVES, TEXT, names_in, remove_unused
 from onthefly.errors import DataError
 from onthefly.locks import POLL_SECONDS, exclusively
 
+Result = TypeVar("Result")
 LEDGER = "usage"
 RECOUNT_SECONDS = 60
 _RECORD = struct.Struct("<qd")  # the bytes in use, and when they were last counted
@@ -27,6 +28,18 @@ _counted: set[Path] = set()  # the folders that this process has counted
 
 class CacheFull(DataError):
     """What is in use leaves no room for an entry."""
+
+
+def until_room(attempt: Callable[[], Result], patience: float) -> Result:
+    """Repeat `attempt` while it raises `CacheFull`, for up to `patience` seconds."""
+    began = time.monotonic()
+    while True:
+        try:
+            return attempt()
+        except CacheFull:
+            if (waited := time.monotonic() - began) >= patience:
+                raise
+        time.sleep(min(POLL_SECONDS + waited / 4, 2))
 
 
 class Reservation:
@@ -43,14 +56,15 @@ class Reservation:
         """Make sure of room for `size` bytes in all."""
         if size <= self._size or (self._size and self._take(size + min(size, self._limit // 8) // 8, 0)):
             return
-        deadline = time.monotonic() + self._patience
-        while not self._take(size, self._overdraft):
-            if size > self._limit or time.monotonic() >= deadline:
-                raise CacheFull(
-                    f"max_cache_bytes is {self._limit:,}, and what is in use in {self._folder} leaves no room for "
-                    f"{self._about}, which needs at least {in_bytes(size)}. Raise it, or set shuffle_shards."
-                )
-            time.sleep(POLL_SECONDS)
+        until_room(lambda: self._demand(size), self._patience if size <= self._limit else 0)
+
+    def _demand(self, size: int) -> None:
+        if not self._take(size, self._overdraft):
+            raise CacheFull(
+                f"max_cache_bytes is {self._limit:,}, and what is in use in {self._folder} leaves no room for "
+                f"{self._about}, which needs at least {in_bytes(size)}. Raise it, or set shuffle_shards. "
+                "Jobs that share a cache need room for a window each."
+            )
 
     def shrink(self, size: int) -> None:
         """Give back all but `size` bytes."""
@@ -62,10 +76,11 @@ class Reservation:
             return False
         with self._ledger() as ledger:
             most = self._limit - (size - self._size)
-            if ledger.used > most:
-                ledger.used -= _evict(self._folder, ledger.used - most)
-            if ledger.used > most + overdraft:
-                ledger.recount()
+            for shelf in (TEXT, SAMPLES):
+                if ledger.used > most:
+                    ledger.used -= _evict(self._folder / shelf, ledger.used - most)
+                if ledger.used > most and shelf == TEXT:
+                    ledger.recount()
             if ledger.used > most + overdraft:
                 return False
             self._resize(ledger, size)
@@ -91,7 +106,7 @@ class _Ledger:
             self.recount()
 
     def recount(self) -> None:
-        files = [*_files(self._folder), *_files(self._folder / LASTING)]
+        files = [file for shelf in SHELVES for file in _files(self._folder / shelf)]
         self.used, self.counted = _RECORD.size + sum(size for _, size, _ in files), time.time()
         _counted.add(self._folder)
 

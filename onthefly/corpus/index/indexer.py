@@ -12,6 +12,7 @@ import xxhash
 from onthefly.corpus.cache.entry import Entry, EntryWriter
 from onthefly.corpus.cache.folder import Terms, Write
 from onthefly.corpus.cache.mapping import changed
+from onthefly.corpus.cache.names import COUNTS
 from onthefly.corpus.formats.format import FileFormat, InlineFormat, LineFormat
 from onthefly.corpus.index.opening import OpenSource
 from onthefly.corpus.index.scan import scan
@@ -46,7 +47,7 @@ class Indexer:
         self._most_lines, self._longest = files.max_lines, options.max_line_bytes
         self._passing = files.shuffle_shards is not None
         self._only_cached = False
-        self._expected: tuple[Shard, float] | None = None  # and the seconds to wait for room
+        self._expected: Shard | None = None
 
     def parts(self) -> dict[str, list[Part]]:
         """For each key that names text, the parts of all its files. All keys have equally many."""
@@ -109,10 +110,10 @@ class Indexer:
         except _NotCached:
             return None
 
-    def again(self, part: Part, shard: Shard, patience: float) -> Shard:
+    def again(self, part: Part, shard: Shard) -> Shard:
         """The shard from its files as they are now, in the cache. It is an error if they give other lines."""
         other = copy(self)
-        other._expected, other.strict = (shard, patience), False  # a new bad line is a change like any other
+        other._expected, other.strict = shard, False  # a new bad line is a change like any other
         return other.index(part._replace(sources=[self._finder.again(source) for source in part.sources]))
 
     def _one_by_one(self, paths: list[str]) -> list[list[ByteSource]]:
@@ -195,7 +196,7 @@ class Indexer:
     def _get(self, subject: object, state: object, about: str, write: Write) -> Entry:
         state = (state, revision) if (revision := self._format.revision) else state
         if self._expected:
-            return self._get_again(subject, state, about, write, *self._expected)
+            return self._get_again(subject, state, about, write, self._expected)
         if self._passing:
             entry = self._counted(subject, state, about, write)
         else:
@@ -208,7 +209,7 @@ class Indexer:
     def _from_cache(self, subject: object, state: object, about: str, write: Write, terms: Terms) -> Entry:
         if not self._only_cached:
             return self.cache.get(subject, state, about, write, terms)
-        if entry := self.cache.find(self.cache.path(subject, state, terms.lasting), about):
+        if entry := self.cache.find(self.cache.path(subject, state, terms.shelf), about):
             return entry
         raise _NotCached
 
@@ -230,22 +231,21 @@ class Indexer:
 
         if self.cache.verify:
             self.cache.find(path, about)
-        counts = self._from_cache(subject, state, f"the counts of {about}", count, Terms(lasting=True))
+        counts = self._from_cache(subject, state, f"the counts of {about}", count, Terms(COUNTS))
         return Entry(str(path), counts.notes["counts"])
 
-    def _get_again(
-        self, subject: object, state: object, about: str, write: Write, old: Shard, patience: float
-    ) -> Entry:
+    def _get_again(self, subject: object, state: object, about: str, write: Write, old: Shard) -> Entry:
         def compare(notes: dict[str, Any]) -> None:
             if not same_lines(notes, old.entry.notes):
-                self.cache.path(subject, state, lasting=True).unlink(missing_ok=True)  # the next start counts afresh
+                self.cache.path(subject, state, COUNTS).unlink(missing_ok=True)  # the next start counts afresh
                 raise changed(about)
 
         def write_same(writer: EntryWriter) -> None:
             write(writer)
             compare(writer.notes)
 
-        terms = Terms(size=old.entry.size, patience=patience, overdraft=0)
+        # Waiting for room here would block those who want the same entry, and who may hold that room.
+        terms = Terms(size=old.entry.size, patience=0, overdraft=0)
         entry = self.cache.get(subject, state, about, write_same, terms)
         compare(entry.notes)
         return entry

@@ -18,7 +18,7 @@ class Remaker:
         has_files = any(found[0].sources for found in parts.values())
         self._means: tuple[Indexer, Parts] | None = (indexer, parts) if has_files else None
 
-    def __call__(self, key: str, number: int, shard: Shard, patience: float) -> Shard:
+    def __call__(self, key: str, number: int, shard: Shard) -> Shard:
         try:
             indexer, parts = self._means = self._means or pickle.loads(self._pickled)
         except Exception as error:  # importing a registered format may fail in any way
@@ -26,7 +26,7 @@ class Remaker:
                 f"{shard.label} must be indexed again, since it was touched or has left the cache, but this process "
                 "cannot import its format. Start the job again. With shuffle_shards, define the format in a module."
             ) from error
-        return indexer.again(parts[key][number], shard, patience)
+        return indexer.again(parts[key][number], shard)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_means": None, "_pickled": self._pickled}

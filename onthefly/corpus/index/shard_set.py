@@ -13,15 +13,15 @@ import numpy as np
 
 from onthefly.corpus.cache import mapping
 from onthefly.corpus.cache.entry import Entry
-from onthefly.corpus.cache.room import CacheFull
+from onthefly.corpus.cache.room import CacheFull, until_room
 from onthefly.corpus.index.column import Cells, Maps, RowsByShard
 from onthefly.corpus.index.shard import Shard, same_lines
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
 
-Remake = Callable[[int, Shard, float], Shard]  # given a shard's number, what it was, and the seconds to wait for room
+Remake = Callable[[int, Shard], Shard]  # given a shard's number and what it was
 MOST_AT_ONCE = 4096  # shards
-IDLE_SECONDS = 1.0
+IDLE_SECONDS = 0.5
 PATIENCE_SECONDS = 120
 _BOOKKEEPING = 1024  # bytes
 _holding: dict[int, "weakref.ref[ShardSet]"] = {}  # the sets of this process that have maps
@@ -130,7 +130,7 @@ class ShardSet:
         return True
 
     def _renew(self, number: int, patience: float) -> Shard:
-        renewed = self._remake(number, self.shards[number], patience)
+        renewed = until_room(lambda: self._remake(number, self.shards[number]), patience)
         self.shards[number] = renewed.unmapped()
         return renewed
 
@@ -167,7 +167,7 @@ def _start_watching(process: int) -> None:
 
     def watch() -> None:
         while True:
-            time.sleep(IDLE_SECONDS)
+            time.sleep(IDLE_SECONDS / 2)
             _let_go_of(lambda shards: shards._passing and time.monotonic() - shards._last_read >= IDLE_SECONDS)
 
     threading.Thread(target=watch, name="onthefly-idle-shards", daemon=True).start()
