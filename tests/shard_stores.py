@@ -11,6 +11,7 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -98,6 +99,8 @@ def seaweed(folder):
                 yield system
             finally:
                 server.kill()
+                for name, port in ports.items():  # it has no option for these
+                    Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 def _free_ports(names):

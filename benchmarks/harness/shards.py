@@ -49,4 +49,4 @@ def bounded_remote(src: Path, tgt: Path) -> tuple[dict[str, Any], int]:
     for side, file in (("src", src), ("tgt", tgt)):
         cut(file, served / side, 10, "gzip")
     url = serve(served)
-    return {"path_src": f"{url}/src/*", "path_tgt": f"{url}/tgt/*", "shuffle_shards": 2}, 120_000
+    return {"path_src": f"{url}/src/*", "path_tgt": f"{url}/tgt/*", "shuffle_shards": 2}, 90_000

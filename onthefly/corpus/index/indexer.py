@@ -201,7 +201,8 @@ class Indexer:
             entry = self._counted(subject, state, about, write)
         else:
             entry = self._from_cache(subject, state, about, write, Terms())
-            entry.spare_map()
+            if not isinstance(self._format, InlineFormat):  # which no other process could make again
+                entry.spare_map()
         if self.strict and entry.notes["fault"]:  # indexed for a corpus that skips bad lines
             raise bad_line(entry.notes["fault"])
         return entry

@@ -161,6 +161,10 @@ def _let_go_of(chosen: Callable[[ShardSet], bool]) -> None:
                 shards._maps = None
 
 
+# A forked process may never read, and would keep its parent's window in the cache for good.
+os.register_at_fork(after_in_child=lambda: _let_go_of(lambda shards: shards._passing))
+
+
 @cache
 def _start_watching(process: int) -> None:
     """Let go of shards that are no longer read, as in a producer whose queue is full or a corpus that pauses."""
