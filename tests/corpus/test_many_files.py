@@ -63,6 +63,7 @@ def test_the_cache_is_not_listed_for_each_file(fresh_desk, monkeypatch):
 def helped(monkeypatch):
     """One helper starts at once, and this process indexes nothing until the helper has taken all it can."""
     monkeypatch.setattr(helpers, "ALONE_SECONDS", 0)
+    monkeypatch.setattr(helpers, "LEAST_BYTES", 0)
     monkeypatch.setattr(helpers, "spare_cores", lambda: 1)
     supply, shard, ended = helpers.Indexing._supply, helpers.Indexing.shard, threading.Event()
     monkeypatch.setattr(helpers.Indexing, "_supply", lambda *arguments: (supply(*arguments), ended.set()))
@@ -95,10 +96,11 @@ def test_helpers_index_all_corpora_and_leave_errors_and_strange_formats_to_their
     assert helped == ["c", "bad1"] and len(desk.cached()) == 6
 
 
-def test_a_warm_start_has_no_helpers(desk, monkeypatch):
+def test_a_small_or_a_warm_start_has_no_helpers(desk, monkeypatch):
     write_shards(desk, 3)
-    desk.open(path_src="d")
     monkeypatch.setattr(threading, "Timer", None)
+    assert desk.open(path_src="d").size == 9
+    monkeypatch.setattr(helpers, "LEAST_BYTES", 0)
     assert desk.open(path_src="d").size == 9
 
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import IO, Any
 
 from onthefly.corpus.index.indexer import Indexer, Part
@@ -23,6 +24,8 @@ from onthefly.errors import OnTheFlyError
 from onthefly.progress import progress, reporting_to
 
 ALONE_SECONDS = 1.0  # about what a helper needs to start
+LEAST_BYTES = 16 << 20  # less is never worth starting one
+_BYTES_FOR_A_FILE = 1 << 16  # take about as long as making an entry
 MOST_HELPERS = 31
 # Not multiprocessing, which would import the user's script and with it torch.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from onthefly.corpus.index.helpers import serve; serve()"
@@ -61,7 +64,7 @@ class Indexing(ExitStack):
     def __enter__(self) -> "Indexing":
         if self._waiting:
             self._advance = self.enter_context(progress("Indexing", sum(task.size for task in self._waiting), "B"))
-        if len(self._waiting) > 1:
+        if sum(task.size + _BYTES_FOR_A_FILE for task in islice(self._waiting, 1, None)) > LEAST_BYTES:
             timer = threading.Timer(ALONE_SECONDS, self._start_helpers)
             timer.start()
             self.callback(self._stop_helpers)

@@ -93,11 +93,11 @@ class Indexer:
 
     def index(self, part: Part) -> Shard:
         match format := self._format:
-            case FileFormat(files_are_documents=False) if part.key == format.key:
+            case FileFormat(files_are_documents=False) if part.key != "path_align":
                 return self._records(format, part.sources[0], part.wanted)
-            case FileFormat() if part.key == format.key:
+            case FileFormat() if part.key != "path_align":
                 return self._documents(format, part.sources)
-            case InlineFormat() if part.key == format.key:
+            case InlineFormat() if part.key != "path_align":
                 return self._inline(format)
         return self._lines(part.sources[0], part.wanted)
 
