@@ -37,7 +37,7 @@ class Terms:
     """How an entry is made under `max_cache_bytes`."""
 
     shelf: str = TEXT
-    size: int = 0  # if it is known
+    size: int = 0  # known if it was made before
     patience: float = 5  # seconds to wait for room
     overdraft: int = 1 << 20  # lets a start under a hopeless limit get far enough to name the size needed
 
@@ -84,11 +84,11 @@ class Cache:
 
     def _build(self, path: Path, about: str, write: Write, terms: Terms) -> Entry | None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        catalogue = catalogue_of(path.parent)
-        with _turn(path.with_name(f"{path.name}.partial"), about, quiet=terms.size > 0):
+        catalogue, made_before = catalogue_of(path.parent), terms.size > 0
+        with _turn(path.with_name(f"{path.name}.partial"), about, quiet=made_before):
             if entry := _whole(path):
                 return entry
-            for outdated in catalogue.states(path.name.partition("-")[0]):
+            for outdated in [] if made_before else catalogue.states(path.name.partition("-")[0]):
                 with suppress(PermissionError):  # another user's
                     if outdated != path:
                         remove_unused(outdated)
