@@ -10,6 +10,7 @@ from onthefly.buckets.plan import Plan
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
 from onthefly.chain.tally import Tally
+from onthefly.corpus.reading import reads_bucket
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
@@ -30,6 +31,7 @@ class TsvBuilder:
         self._pipeline = plan.pipeline("train", location)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
 
+    @reads_bucket
     def __call__(self, order: Order) -> Bucket:
         tally = Tally()
         parts = [self._lines(name, order, tally) for name in order.spans]
