@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 DEMO := build/demo
-EXTRAS := dev,examples,export,huggingface,langid,normalize,onmt,remote,report,tensorboard
+EXTRAS := dev,examples,export,huggingface,langid,normalize,onmt,parquet,remote,report,tensorboard
 
 .PHONY: demo test lint docs install clean
 

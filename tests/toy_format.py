@@ -8,10 +8,10 @@ from itertools import groupby
 from pydantic import Field
 
 from onthefly.corpus.formats.fields import FormatWithNumbers
-from onthefly.corpus.formats.format import Paths, Record
+from onthefly.corpus.formats.format import FileFormat, Paths, Record
 
 
-class Cards(FormatWithNumbers):
+class Cards(FormatWithNumbers, FileFormat):
     key = "path_cards"
     unit = "card"
 

@@ -99,6 +99,7 @@ def unknown_keys(config: Config, in_use: Mapping[str | None, set[str]]) -> dict[
     for transform, kind in registry.built_in().items():
         for key in kind.Options.model_fields:
             owners.setdefault(key, []).append(transform)
+    in_use = {name: in_use[name] | set(entry.format.borrowed) for name, entry in config.data.items()}
     levels = [((), config, set().union(*(in_use[name] for name in config.data)))] + [
         (("data", name), entry, in_use[name]) for name, entry in config.data.items()
     ]

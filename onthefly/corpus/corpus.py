@@ -16,6 +16,7 @@ from onthefly.corpus.index.indexer import Indexer
 from onthefly.corpus.index.links import explain, misaligned, parse_links
 from onthefly.corpus.index.scan import BAD, LONG
 from onthefly.corpus.index.shard import Shard, bad_line
+from onthefly.corpus.index.writer import report_warnings
 from onthefly.corpus.options import CorpusFiles, ReadOptions
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
@@ -43,6 +44,7 @@ def open_corpus(name: str, files: CorpusFiles, options: ReadOptions) -> "Corpus"
     with _naming(name):
         indexer = Indexer(files, options)
         shards = indexer.shards()
+        report_warnings(name, (shard.entry.notes for found in shards.values() for shard in found))
         corpus = Corpus(name, shards, list(files.fields), indexer.cache)
         _report_unusable(name, list(shards.values()), options.max_line_bytes)
     if corpus.aligned:
@@ -60,7 +62,7 @@ class Corpus:
         self._firsts = offsets_of(np.array([shard.size for shard in self._shards]))
         self._tables: dict[str, Entry] = {}
         self.size = int(self._firsts[-1])
-        self.aligned = "path_align" in shards
+        self.aligned = len(self._columns) == 3
         self.parallel = len(self._columns) > 1
         self.digest = self._digest()  # of the text with each record on one line
         raw = [shard.entry.notes["raw_digest"] for shard in self._shards]

@@ -70,7 +70,7 @@ class CorpusFiles(Options, extra="allow"):
 
     @property
     def aligned(self) -> bool:
-        return self.path_align is not None
+        return self.path_align is not None or self.align_column is not None
 
     def __getattr__(self, key: str) -> Any:
         try:
@@ -111,4 +111,6 @@ class CorpusFiles(Options, extra="allow"):
         files._parallel = format.parallel
         if files.aligned and not files.parallel:
             raise ValueError("path_align needs a corpus with a source and a target side")
+        if files.path_align and files.align_column is not None:
+            raise ValueError("path_align and align_column both give alignments. Remove one")
         return files

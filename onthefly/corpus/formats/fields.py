@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from onthefly.corpus.formats.format import BadRecord, FileFormat, Record, encoded
+from onthefly.corpus.formats.format import BadRecord, Format, Record, encoded
 
 
 def _named(value: Any) -> Any:
@@ -17,11 +17,11 @@ def _named(value: Any) -> Any:
     return {name: name for name in names}
 
 
-class FormatWithNumbers(FileFormat):
+class FormatWithNumbers(Format):
     """Its records may hold numbers beside their texts."""
 
     fields: Annotated[dict[str, PositiveInt | str], BeforeValidator(_named)] = Field(default={})
-    """Numbers for `batch.extra`: each name with its TSV column or JSON field, or a list of column or field names."""
+    """Numbers for `batch.extra`: each name with its column or field, or a list of column or field names."""
 
 
 class ObjectFormat(FormatWithNumbers):
@@ -37,6 +37,19 @@ class ObjectFormat(FormatWithNumbers):
     @property
     def parallel(self) -> bool:
         return self.tgt_field is not None
+
+    @property
+    def plain_fields(self) -> tuple[list[str], list[str]] | None:
+        """The fields of the texts and of the numbers, for reading in bulk. None if only `record_of` knows the keys."""
+        if self.model_dump(exclude_defaults=True).keys() - {self.key, "src_field", "tgt_field", "separator", "fields"}:
+            return None
+        texts = [field for field in (self.src_field, self.tgt_field) if field is not None]
+        return texts, [str(field) for field in self.fields.values()]
+
+    def named_fields(self) -> dict[str, bool]:
+        """Each field that `record_of` looks at, and whether records must have it. No other columns are read."""
+        texts = [value for key, value in self if key.endswith("_field") and value is not None]
+        return dict.fromkeys([*texts, *map(str, self.fields.values())], True)
 
     def record_of(self, place: int, value: Any) -> Record:
         """Pick the texts and numbers out of one object. Raises `BadRecord`."""

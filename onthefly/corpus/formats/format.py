@@ -5,12 +5,17 @@ Checking any config imports every file of this folder, so a format imports its p
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import IO, TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic import BeforeValidator, Field
 
 from onthefly.options import Many, Options
+
+if TYPE_CHECKING:
+    from onthefly.kernels.kernel import Array
+    from onthefly.tokens.ragged import Ragged
 
 NOT_UTF8 = "not valid UTF-8. Save the file as UTF-8"
 
@@ -27,10 +32,22 @@ class Record(NamedTuple):
     """One example. Without texts it is blank, bad or too long, and still keeps its number in the corpus."""
 
     place: int  # where it begins in its file, in the format's `unit`, from 1
-    texts: Sequence[bytes] = ()  # valid UTF-8: the source, and the target if the corpus is parallel
+    texts: Sequence[bytes] = ()  # valid UTF-8: the source, then any target, then any alignment
     numbers: Sequence[float] = ()  # one for each entry of `fields`
     fault: str = ""  # what makes it a bad line, and the remedy
     too_long: bool = False
+
+
+class RecordBlock(NamedTuple):
+    """Consecutive records as arrays, which spares a fast parser a Python object for each."""
+
+    places: "Array"  # int64
+    sides: Sequence["Ragged"]  # valid UTF-8
+    numbers: Sequence["Array"]  # float64, for each entry of `fields`
+    others: Mapping[int, Record]  # in order: the rows for which these records count instead of the arrays
+
+
+Records = Iterator[Record | RecordBlock]
 
 
 class BadRecord(Exception):
@@ -44,17 +61,45 @@ class FileLine(NamedTuple):
     too_long: bool
 
 
+class LineBlock(NamedTuple):
+    """Consecutive lines, checked."""
+
+    first: int  # the number of the first
+    text: bytes  # each line and an LF; an invalid or too long one is empty
+    invalid: "Array"  # bool, for each line
+    too_long: "Array"
+
+    def line(self, row: int, text: bytes) -> FileLine:
+        return FileLine(self.first + row, text, bool(self.invalid[row]), bool(self.too_long[row]))
+
+    def lines(self) -> Iterator[FileLine]:
+        numbers = range(self.first, self.first + len(self.invalid))
+        return map(FileLine, numbers, self.text.split(b"\n"), self.invalid.tolist(), self.too_long.tolist())
+
+
 class OpenFile(Protocol):
     """A file to be read once, wherever it lies and however it is packed."""
 
     label: str  # its name in messages
     most_records: int | None  # what is left of `max_lines`. No more are taken, so only looking ahead must heed it
+    longest: int  # `max_line_bytes`
+    most_unpacked: int  # `max_unpacked_bytes`, for a format that unpacks its content itself
+    head: bytes  # the start of the text, once reading has begun
 
     def chunks(self) -> Iterator[bytes]:
         """The content as UTF-8, unchecked and cut anywhere."""
 
     def lines(self, most: int | None = None) -> Iterator[FileLine]:
         """The first `most` lines, checked."""
+
+    def line_blocks(self, most: int | None = None) -> Iterator[LineBlock]:
+        """The same lines, many at a time."""
+
+    def seekable(self) -> AbstractContextManager[IO[bytes]]:
+        """The unpacked bytes in a local file, for a format that is not text."""
+
+    def warn(self, kind: str, message: str) -> None:
+        """Warn whenever the corpus is opened. The message follows the file's name, and replaces one of its kind."""
 
 
 class Format(Options):
@@ -65,11 +110,22 @@ class Format(Options):
     running: ClassVar[bool] = False  # whether records are blocks of running text, each with the gap before it
     revision: ClassVar[int] = 0  # raise it when the same file gives other records, or the cache serves the old ones
     order: ClassVar[int] = 100  # among the formats, in messages and in the reference
+    borrowed: ClassVar[tuple[str, ...]] = ()  # fields that are options of transforms, and so go with any corpus
 
     @property
     @abstractmethod
     def parallel(self) -> bool:
         """Whether records have a target side."""
+
+    @property
+    def sides(self) -> int:
+        """How many texts a record has."""
+        return 1 + self.parallel
+
+    def inheriting(self, top_level: Mapping[str, Any]) -> Self:
+        """With the top level's values for the borrowed keys that the corpus leaves unset."""
+        unset = [key for key in self.borrowed if key in top_level and not getattr(self, key)]
+        return self.model_copy(update={key: str(top_level[key]) for key in unset})
 
 
 class FileFormat(Format):
@@ -79,8 +135,18 @@ class FileFormat(Format):
     # than a process can map.
     files_are_documents: ClassVar[bool] = False
 
+    @property
+    def paths(self) -> dict[str, list[str]]:
+        """The keys that name files, with their paths. Several keys have a side each."""
+        return {self.key: getattr(self, self.key)}
+
+    @property
+    def between_cells(self) -> str | None:
+        """What separates columns, in a format that has them."""
+        return None
+
     @abstractmethod
-    def records(self, file: OpenFile) -> Iterator[Record]:
+    def records(self, file: OpenFile) -> Records:
         """The file's records in order. A fault of the file as a whole raises `DataError`."""
 
 
@@ -99,7 +165,7 @@ class InlineFormat(Format):
     label: ClassVar[str]  # stands for a file's name in messages
 
     @abstractmethod
-    def records(self, longest: int) -> Iterator[Record]:
+    def records(self, longest: int) -> Records:
         """The records in order. One with a side of more than `longest` bytes is too long."""
 
     @abstractmethod
@@ -116,6 +182,20 @@ def parse_lines(lines: Iterable[FileLine], parse: Callable[[int, bytes], Record]
             yield parse(number, text) if text.strip() else Record(number, too_long=too_long)
         except BadRecord as fault:
             yield Record(number, fault=str(fault))
+
+
+def judged(record_of: Callable[[int, Any], Record], place: int, value: Any, longest: int) -> Record:
+    """The record that a function makes of a value, unless it raises `BadRecord` or a side is too long."""
+    try:
+        record = record_of(place, value)
+    except BadRecord as fault:
+        return Record(place, fault=str(fault))
+    return Record(place, too_long=True) if any(len(text) > longest for text in record.texts) else record
+
+
+def most_held(longest: int) -> int:
+    """The size at which a parser gives up on a record whose end it cannot find without holding it."""
+    return 2 * max(longest, 1 << 20)
 
 
 def encoded(text: str) -> bytes:

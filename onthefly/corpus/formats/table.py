@@ -38,7 +38,8 @@ def owners() -> dict[str, list[type[Format]]]:
     found: dict[str, list[type[Format]]] = {}
     for kind in formats().values():
         for key in kind.model_fields:
-            found.setdefault(key, []).append(kind)
+            if key not in kind.borrowed:
+                found.setdefault(key, []).append(kind)
     return found
 
 

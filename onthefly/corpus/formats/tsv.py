@@ -1,77 +1,96 @@
-"""Tab-separated columns."""
+"""Columns without quoting."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Annotated
 
-from pydantic import Field, PositiveInt
-
-from onthefly.corpus.formats.fields import FormatWithNumbers, as_number, brief
-from onthefly.corpus.formats.format import BadRecord, FileLine, OpenFile, Paths, Record, parse_lines
+from onthefly.corpus.formats.fields import brief
+from onthefly.corpus.formats.format import LineBlock, OpenFile, Paths, Record, RecordBlock, Records, parse_lines
+from onthefly.corpus.formats.parsers.columns import LINES_TO_COUNT_COLUMNS, ChosenColumns, ColumnFormat, Row
 from onthefly.errors import DataError
-from onthefly.options import Many
 
-LINES_TO_COUNT_COLUMNS = 100
+_BLOCKS_SEARCHED_FOR_QUOTES = 16
+_QUOTED = re.compile(rb'"[^"]*+(?:""[^"]*+)++"')
 
 
-class Tsv(FormatWithNumbers):
+class Tsv(ColumnFormat):
     key = "path_tsv"
     order = 2
+    usual_delimiter = "\t"
 
     path_tsv: Paths | None = None
     """Tab-separated text without quoting, one example a line."""
-    columns: Annotated[Many[PositiveInt | str], Field(min_length=1, max_length=2)] = Field(default=[1, 2])
-    """The source and target columns of `path_tsv`, by number from 1 or by name. One column is monolingual."""
-    header: bool = False
-    """The first line of each file of `path_tsv` names the columns. Choosing a column by name implies this."""
 
-    @property
-    def parallel(self) -> bool:
-        return len(self.columns) == 2
-
-    def records(self, file: OpenFile) -> Iterator[Record]:
-        chosen = [*self.columns, *self.fields.values()]
-        header = self.header or any(isinstance(column, str) for column in chosen)
-        lines = file.lines(file.most_records and file.most_records + header)  # later ones have no say in the width
-        start = list(islice(lines, 1 if header else LINES_TO_COUNT_COLUMNS))
-        if not start:
+    def records(self, file: OpenFile) -> Records:
+        header = self.has_header
+        blocks = file.line_blocks(
+            file.most_records and file.most_records + header
+        )  # later ones have no say in the width
+        held, start = self._start(blocks)
+        if not held:
             return
-        names = _column_names(start.pop(), file.label) if header else []
-        places = [_column_place(column, names, file.label) for column in chosen]
-        width = len(names) or _usual_width(start, max(places) + 1)
-        text_places, number_places = places[: len(self.columns)], places[len(self.columns) :]
+        if header:
+            first = held[0]
+            line, _, rest = first.text.partition(b"\n")
+            if not line:
+                raise DataError(f"{file.label}, line 1: the header is empty, too long or not valid UTF-8. Correct it.")
+            held[0] = LineBlock(2, rest, first.invalid[1:], first.too_long[1:])
+        chosen, quoted = self.choose(start, file), False
+        for number, lines in enumerate(chain(held, blocks)):
+            quoted = quoted or (number < _BLOCKS_SEARCHED_FOR_QUOTES and self._warn_of_quotes(lines, file))
+            if lines.text:
+                yield self._in_bulk(lines, chosen)
 
-        def parse(number: int, line: bytes) -> Record:
-            cells = line.split(b"\t")
-            if len(cells) != width:
-                raise BadRecord(
-                    f"{len(cells):,} tab-separated fields instead of {width:,}. Check its tabs and `columns`"
-                )
-            numbers = [as_number(cells[place].decode(), f"column {place + 1}") for place in number_places]
-            return Record(number, [cells[place] for place in text_places], numbers)
+    def _start(self, blocks: Iterator[LineBlock]) -> tuple[list[LineBlock], list[Row]]:
+        """The blocks that hold the first lines, and the cells of those lines."""
+        held, wanted = [], 6 if self.has_header else LINES_TO_COUNT_COLUMNS
+        for lines in blocks:
+            held.append(lines)
+            if lines.first + len(lines.invalid) > wanted:
+                break
+        first = islice(chain.from_iterable(lines.lines() for lines in held), wanted)
+        return held, [
+            (line.number, line.text.decode().split(self.between_cells))
+            for line in first
+            if line.text.strip() or (self.has_header and line.number == 1)
+        ]
 
-        yield from parse_lines(chain(start, lines), parse)
+    def _warn_of_quotes(self, lines: LineBlock, file: OpenFile) -> bool:
+        """A quoted cell with doubled quotes inside is the mark of a CSV writer."""
+        if b'""' not in lines.text:
+            return False
+        cells = lines.text.replace(self.between_cells.encode(), b"\n").split(b"\n")
+        if cell := next(filter(_QUOTED.fullmatch, cells), None):
+            delimiter = self.between_cells.replace("\t", r"\t")
+            advice = f'path_tsv keeps quotes as text. To remove them, use path_csv and `delimiter: "{delimiter}"`'
+            file.warn("quotes", f"has cells that are quoted as in CSV, such as {brief(cell.decode(), 60)}. {advice}.")
+        return cell is not None
 
+    def _in_bulk(self, lines: LineBlock, chosen: ChosenColumns) -> RecordBlock:
+        import numpy as np
 
-def _column_names(header: FileLine, label: str) -> list[str]:
-    if not header.text:
-        raise DataError(f"{label}, line 1: the header is empty, too long or not valid UTF-8. Correct it.")
-    return [name.strip() for name in header.text.decode().split("\t")]
+        from onthefly.corpus.formats.parsers.blocks import block_of_arrays, floats
+        from onthefly.tokens.ragged import Ragged
 
+        def cells(place: int) -> Ragged:
+            before = np.where(doubtful, 0, lasts[:-1] + place)
+            return whole.slices(cuts[before] + 1, cuts[before + 1] - cuts[before] - 1)
 
-def _column_place(column: int | str, names: list[str], label: str) -> int:
-    if isinstance(column, int) and (not names or column <= len(names)):
-        return column - 1
-    alike = [place for place, name in enumerate(names) if isinstance(column, str) and name.lower() == column.lower()]
-    places = [place for place in alike if names[place] == column] or alike
-    if len(places) == 1:
-        return places[0]
-    problem = "several columns" if places else "no column"
-    raise DataError(f"{label}, line 1: {problem} {column!r} among {brief(names)}. Check `columns` and `fields`.")
+        def judge(row: int) -> Record:
+            line = lines.line(row, text[ends[row] + 1 : ends[row + 1]].replace(mark, delimiter))
+            return next(parse_lines([line], lambda number, text: chosen.record_of(number, text.split(delimiter))))
 
-
-def _usual_width(lines: list[FileLine], least: int) -> int:
-    """The number of fields that most lines have. The first line alone may well be the faulty one."""
-    widths = Counter(line.text.count(b"\t") + 1 for line in lines if line.text.strip())
-    return next((width for width, _ in widths.most_common() if width >= least), least)
+        delimiter = self.between_cells.encode()
+        mark = delimiter if len(delimiter) == 1 else b"\xff"  # which UTF-8 never holds
+        text = lines.text if mark is delimiter else lines.text.replace(delimiter, mark)
+        content = np.frombuffer(text, np.uint8)
+        whole = Ragged(content, np.array([0, len(content)]))
+        # The places of all delimiters and line ends, after -1 for the last line end, which so stands before the text.
+        cuts = np.append(-1, np.flatnonzero((content == mark[0]) | (content == ord("\n"))))
+        lasts = np.flatnonzero(content[cuts] == ord("\n"))
+        ends = cuts[lasts]
+        edges = content[np.stack([ends[:-1] + 1, ends[1:] - 1])]
+        doubtful = (np.diff(lasts) != chosen.width) | ((edges <= ord(" ")) | (edges == 0xFF)).all(0)  # perhaps blank
+        numbers = [floats(cells(place).strings()) for place in chosen.numbers]
+        places = lines.first + np.arange(len(doubtful))
+        return block_of_arrays(places, [cells(place) for place in chosen.texts], numbers, doubtful, judge)

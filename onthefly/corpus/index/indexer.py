@@ -4,7 +4,6 @@ import codecs
 import json
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 import xxhash
 
@@ -29,7 +28,7 @@ class Indexer:
     def __init__(self, files: CorpusFiles, options: ReadOptions) -> None:
         self.cache = Cache(options.cache_dir)
         self.strict = (files.bad_lines or options.bad_lines) == "error"
-        self._format, self._numbers = files.format, len(files.fields)
+        self._format, self._numbers = files.format.inheriting(options.model_extra or {}), len(files.fields)
         self._links = {"path_align": (files.path_align, self._lines)} if files.path_align else {}
         self._most_lines, self._longest = files.max_lines, options.max_line_bytes
         self._finder = Finder(self.cache, options.max_unpacked_bytes)
@@ -40,7 +39,8 @@ class Indexer:
             case LineFormat():
                 return self._side_by_side({key: (paths, self._lines) for key, paths in format.paths.items()})
             case FileFormat(files_are_documents=False):
-                return self._side_by_side({format.key: (getattr(format, format.key), partial(self._records, format))})
+                index = partial(self._records, format)
+                return self._side_by_side({key: (paths, index) for key, paths in format.paths.items()})
             case FileFormat():
                 return self._alone(self._documents(format))
             case InlineFormat():
@@ -95,12 +95,11 @@ class Indexer:
         def write(writer: EntryWriter) -> None:
             writer.expect(0 if wanted else source.size // 4)  # the fields that are left out need no room
             shard = self._record_writer(writer)
-            records = format.records(OpenSource(self._finder, source, self._longest, wanted))
-            shard.add_records(islice(records, wanted), source.label, format.unit)
+            OpenSource(self._finder, source, self._longest, wanted).write_to(shard, format)
             source.check()
             shard.finish()
 
-        subject = (format.key, format.model_dump(exclude={format.key}), source.place, self._longest, wanted)
+        subject = (format.key, format.model_dump(exclude=set(format.paths)), source.place, self._longest, wanted)
         entry = self._get(subject, source.state, source.label, write)
         return Shard(source.label, entry, entry, 0, source.origin, format.unit)
 
@@ -115,8 +114,7 @@ class Indexer:
                 for number, document in enumerate(self._finder.documents(sources)):
                     labels.append(document.label)
                     wanted = most and most - shard.size
-                    records = format.records(OpenSource(self._finder, document, self._longest, wanted))
-                    shard.add_records(islice(records, wanted), document.label, format.unit, number)
+                    OpenSource(self._finder, document, self._longest, wanted).write_to(shard, format, number)
                     if shard.size == most:
                         break
                     advance(1)
@@ -135,7 +133,7 @@ class Indexer:
 
         def write(writer: EntryWriter) -> None:
             shard = self._record_writer(writer)
-            shard.add_records(islice(format.records(self._longest), self._most_lines), format.label, format.unit)
+            shard.add_records(format.records(self._longest), format.label, format.unit, self._most_lines)
             shard.finish()
 
         digest = xxhash.xxh3_128_hexdigest(json.dumps(format.model_dump()).encode())
@@ -144,7 +142,7 @@ class Indexer:
         return Shard(format.label, entry, entry, 0, unit=format.unit)
 
     def _record_writer(self, writer: EntryWriter) -> ShardWriter:
-        return ShardWriter(writer, self.strict, 1 + self._format.parallel, self._numbers, self._format.running)
+        return ShardWriter(writer, self.strict, self._format.sides, self._numbers, self._format.running)
 
     def _get(self, subject: object, state: object, about: str, write: Callable[[EntryWriter], None]) -> Entry:
         entry = self.cache.get(

@@ -1,18 +1,24 @@
 """Writing a shard's index, and its text where that is not read in place."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from onthefly.corpus.cache.entry import EntryWriter
-from onthefly.corpus.formats.format import NOT_UTF8, Record
+from onthefly.corpus.formats.format import NOT_UTF8, Record, RecordBlock
+from onthefly.corpus.formats.parsers.blocks import joined
+from onthefly.corpus.formats.parsers.recognition import HEAD_BYTES, other_format
 from onthefly.corpus.index.flattening import flattened
 from onthefly.corpus.index.scan import BAD, LF, LONG, Block, line_ends
 from onthefly.corpus.index.shard import FLAG_SHIFT, bad_line, where_in
-from onthefly.kernels.kernel import Array
-from onthefly.tokens.ragged import Ragged
+from onthefly.kernels.kernel import Array, kernel
+from onthefly.tokens.ragged import Ragged, offsets_of
+from onthefly.wording import counted
 
+log = logging.getLogger(__name__)
 _BATCH_BYTES = 1 << 20
 
 
@@ -31,11 +37,17 @@ class ShardWriter:
         self._numbers_hash = xxhash.xxh3_128()
         self.size = self._bad = self._long = self._copied = 0
         self._fault, self._started = "", False
+        self._warnings: dict[str, str] = {}
+
+    def warn(self, label: str, kind: str, message: str) -> None:
+        self._warnings[kind] = f"{label} {message}"
 
     def add_lines(self, blocks: Iterable[Block], label: str, in_place_from: int | None) -> None:
         """Lines that stay where they are, `in_place_from` bytes into their file, or else are copied."""
         self._writer.notes["in_place"] = in_place_from is not None
         for block in blocks:
+            if not self.size and (other := other_format(block.text[:HEAD_BYTES], "path_src")) and other.sure:
+                self.warn(label, other.name, other.advice)
             if not self._fault and len(bad := np.flatnonzero(block.flags == BAD)):
                 self._found(f"{where_in(label, 'line', self.size + bad[0] + 1)}: {NOT_UTF8}")
             self._hashes[0].update(block.text)
@@ -45,25 +57,23 @@ class ShardWriter:
             else:
                 self._mark(in_place_from, block.ends, block.flags)
 
-    def add_records(self, records: Iterable[Record], label: str, unit: str, document: int = 0) -> None:
-        """The records of one file, which is number `document` among the shard's."""
-        blank, zeros = [b""] * len(self._hashes), [0.0] * self._numbers
-        for batch in self._batches(records, label, unit):
-            lines = [text for record in batch for text in record.texts or blank]
-            assert len(lines) == len(batch) * len(blank), "a format's records must have the sides that `parallel` says"
-            texts = Ragged.from_lengths(
-                np.frombuffer(bytearray().join(lines), np.uint8), np.fromiter(map(len, lines), np.int64)
-            )
-            self._hash(texts)
-            flags = np.array([BAD if record.fault else LONG * record.too_long for record in batch], np.uint8)
-            stored = texts.framed([], [LF])
-            self._copy(stored.values, stored.offsets[1:], flags.repeat(len(blank)))
-            self._note_places(np.array([record.place for record in batch], np.int64), document)
+    def add_records(
+        self, records: Iterable[Record | RecordBlock], label: str, unit: str, most: int | None, document: int = 0
+    ) -> None:
+        """The first `most` records of one file, which is number `document` among the shard's."""
+        for block in self._blocks(records, most):
+            flags = np.zeros(len(block.places), np.uint8)
+            for row, record in block.others.items():
+                if record.fault:
+                    self._found(f"{where_in(label, unit, record.place)}: {record.fault}")
+                flags[row] = BAD if record.fault else LONG * record.too_long
+            sides, numbers = self._merged(block)
+            self._store(sides, flags)
+            self._note_places(block.places, document)
             self._count(flags)
-            if zeros:
-                values = np.array([record.numbers or zeros for record in batch], np.float64).tobytes()
-                self._numbers_hash.update(values)
-                self._writer.append("numbers", values)
+            if self._numbers:
+                self._numbers_hash.update(numbers.data)
+                self._writer.append("numbers", numbers.ravel())
 
     def finish(self) -> None:
         self._writer.notes.update(
@@ -71,31 +81,67 @@ class ShardWriter:
             bad=self._bad,
             long=self._long,
             fault=self._fault,
+            warnings=self._warnings,
             digests=[digest.hexdigest() for digest in self._hashes],
             raw_digest=None if self._flat else self._raw_hash.hexdigest(),
             running=self._running,
             numbers_digest=self._numbers_hash.hexdigest(),
         )
 
-    def _hash(self, texts: Ragged) -> None:
-        flat = flattened(texts, self._running)
-        self._flat &= np.array_equal(flat.values, texts.values)
-        self._raw_hash.update(texts.framed([], [0xFF]).values.data)  # which UTF-8 never holds
-        for side, digest in enumerate(self._hashes):
-            digest.update(flat.select(np.arange(side, len(flat), len(self._hashes))).framed([], [LF]).values.data)
-
-    def _batches(self, records: Iterable[Record], label: str, unit: str) -> Iterator[list[Record]]:
-        batch, size = [], 0
+    def _blocks(self, records: Iterable[Record | RecordBlock], most: int | None) -> Iterator[RecordBlock]:
+        """Single records gathered into blocks. Nothing is asked for after the last one that is wanted."""
+        held, size, left = [], 0, most or 1 << 62
         for record in records:
-            if record.fault:
-                self._found(f"{where_in(label, unit, record.place)}: {record.fault}")
-            batch.append(record)
-            size += sum(map(len, record.texts)) + 200  # about what Python needs for the objects
-            if size >= _BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+            if isinstance(record, Record):
+                held.append(record)
+                size, left = size + sum(map(len, record.texts)) + 200, left - 1  # 200 for Python's objects
+            if held and (isinstance(record, RecordBlock) or size >= _BATCH_BYTES or (self._strict and record.fault)):
+                yield self._block_of(held)
+                held, size = [], 0
+            if isinstance(record, RecordBlock) and len(record.places):
+                yield record if len(record.places) <= left else _first_rows(record, left)
+                left -= len(record.places)
+            if left <= 0:
+                break
+        if held:
+            yield self._block_of(held)
+
+    def _block_of(self, records: list[Record]) -> RecordBlock:
+        places = np.array([record.place for record in records], np.int64)
+        others = {row: record for row, record in enumerate(records) if not record.texts}
+        sides, numbers = self._arrays(records)
+        return RecordBlock(places, sides, list(numbers.T), others)
+
+    def _arrays(self, records: list[Record]) -> tuple[list[Ragged], Array]:
+        blank, zeros = [b""] * len(self._hashes), [0.0] * self._numbers
+        lines = [text for record in records for text in record.texts or blank]
+        assert len(lines) == len(records) * len(blank), "a format's records must have as many texts as `sides` says"
+        numbers = [record.numbers or zeros for record in records] if zeros else []
+        sides = [joined(lines[side :: len(blank)]) for side in range(len(blank))]
+        return sides, np.array(numbers, np.float64).reshape(len(records), len(zeros))
+
+    def _merged(self, block: RecordBlock) -> tuple[Sequence[Ragged], Array]:
+        """The texts and numbers of a block, with those of its other records in their rows."""
+        numbers = np.column_stack(block.numbers) if self._numbers else np.empty((len(block.places), 0))
+        if not block.others:
+            return block.sides, numbers
+        rows = np.fromiter(block.others, np.int64)
+        sides, numbers[rows] = self._arrays(list(block.others.values()))
+        return [side.with_rows(rows, new) for side, new in zip(block.sides, sides, strict=True)], numbers
+
+    def _store(self, sides: Sequence[Ragged], flags: Array) -> None:
+        offsets = offsets_of(np.column_stack([side.lengths for side in sides]).ravel() + 1)
+        text = np.empty(offsets[-1], np.uint8)
+        for number, (side, digest) in enumerate(zip(sides, self._hashes, strict=True)):
+            flat = flattened(side, self._running) if self._running or (side.values == LF).any() else side
+            self._flat = self._flat and (flat is side or np.array_equal(flat.values, side.values))
+            digest.update(flat.framed([], [LF]).values.data)
+            _scatter(side.values, side.offsets, offsets[number : -1 : len(sides)].copy(), text)
+        lasts = offsets[1:] - 1
+        text[lasts] = 0xFF  # which UTF-8 never holds
+        self._raw_hash.update(text.data)
+        text[lasts] = LF
+        self._copy(text, offsets[1:], flags.repeat(len(sides)))
 
     def _note_places(self, places: Array, document: int) -> None:
         firsts = np.flatnonzero(np.diff(places, prepend=places[0]) != 1)
@@ -125,3 +171,29 @@ class ShardWriter:
         if flags.any():
             marks |= flags.astype(np.int64) << FLAG_SHIFT
         self._writer.append("marks", marks)
+
+
+def report_warnings(name: str, notes: Iterable[Mapping[str, Any]]) -> None:
+    """Log what the writers of a corpus's shards have noted, once for each kind."""
+    found: dict[str, list[str]] = {}
+    for note in notes:
+        for kind, message in note.get("warnings", {}).items():
+            found.setdefault(kind, []).append(message)
+    for first, *others in found.values():
+        more = f" The like holds for {counted(len(others), 'other file')}." if others else ""
+        log.warning('corpus "%s": %s%s', name, first, more)
+
+
+def _first_rows(block: RecordBlock, count: int) -> RecordBlock:
+    sides = [side.select(np.arange(count)) for side in block.sides]
+    others = {row: record for row, record in block.others.items() if row < count}
+    return RecordBlock(block.places[:count], sides, [numbers[:count] for numbers in block.numbers], others)
+
+
+@kernel
+def _scatter(values: Array, offsets: Array, starts: Array, out: Array) -> None:
+    """Write each row of (`values`, `offsets`) to `out`, beginning at that row's entry of `starts`."""
+    for row in range(len(starts)):
+        source, target = values[offsets[row] : offsets[row + 1]], out[starts[row] :]
+        for i in range(len(source)):
+            target[i] = source[i]

@@ -47,6 +47,12 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_NOT_TEXT = {
+    rb"PAR1\x15": "a Parquet file. Give it to a corpus as path_parquet",
+    rb"(?s)ARROW1\0\0|\xff{4}..\0\0\x10\0": "an Arrow file. Open it with pyarrow or datasets, and pass it as `table`",
+    rb"\xd0\xcf\x11\xe0": "an Excel or Word file. Save it as CSV, and use path_csv",
+    rb"SQLite format 3\0": "an SQLite database. Query it with pandas, and pass the frame as `table`",
+}
 
 
 @contextmanager
@@ -157,8 +163,9 @@ codecs.register_error("onthefly.invalid", _keep_invalid)
 
 def _refuse_other_formats(head: bytes, label: str) -> None:
     """Some files that are not UTF-8 text would pass for it, or fail with a message that misleads."""
-    if head.startswith(b"PAR1\x15"):
-        raise DataError(f"{label} is a Parquet file. Export it as JSON lines, and use path_jsonl.")
+    for magic, advice in _NOT_TEXT.items():
+        if re.match(magic, head):
+            raise DataError(f"{label} is {advice}.")
     if head.startswith(b"version https://git-lfs.github.com/spec/"):
         raise DataError(f"{label} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
     if (b"\n\0" in head or b"\0\n" in head) and head.count(0) >= max(4, head.count(b" ") + head.count(b"\n")):

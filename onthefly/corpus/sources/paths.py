@@ -11,7 +11,7 @@ from onthefly.corpus.cache.folder import Cache
 from onthefly.corpus.sources import archives
 from onthefly.corpus.sources.compression import Chunks, peek, reading
 from onthefly.corpus.sources.remote import is_remote, remote_files
-from onthefly.corpus.sources.source import ByteSource
+from onthefly.corpus.sources.source import ALWAYS_UNPACKED, MOST_EXPANSION, ByteSource
 from onthefly.errors import DataError
 
 _MEMBER_SIGN = re.compile(r"::(?![^\[]*\])")  # but not the one in an IPv6 address
@@ -21,6 +21,14 @@ _CLUTTER = re.compile(r"(^|/)(\.(?!\./)|__MACOSX/|(Thumbs\.db|desktop\.ini)$)")
 class Finder:
     def __init__(self, cache: Cache, most_unpacked: int | None) -> None:
         self._cache, self._most_unpacked = cache, most_unpacked
+
+    @property
+    def folder(self) -> os.PathLike[str]:
+        """Where there is room for a copy."""
+        return self._cache.folder
+
+    def most_unpacked(self, source: ByteSource) -> int:
+        return self._most_unpacked or max(ALWAYS_UNPACKED, MOST_EXPANSION * source.size)
 
     def find(self, patterns: list[str]) -> list[ByteSource]:
         return [source for pattern in patterns for source in self._find(pattern)]

@@ -1,0 +1,120 @@
+"""Translation memories and test sets in XML and SGML."""
+
+import html
+import re
+from collections.abc import Iterator
+
+from onthefly.corpus.formats.format import NOT_UTF8, FileFormat, OpenFile, Paths, Record, Records, most_held
+from onthefly.errors import DataError
+
+_SEGMENT_TAG = re.compile(rb"<(/?)seg(?:\s[^<>]*?)?(/?)>", re.IGNORECASE)
+_INLINE_TAG = re.compile(r"""</?[A-Za-z][\w:-]*+(?:\s++[\w:-]++=(?:"[^"]*+"|'[^']*+'))*+\s*+/?>""")
+_ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[\da-fA-F]{1,6});")
+_SET_TAG = re.compile(rb"<(/?)(?:src|ref|tst)set\b", re.IGNORECASE)
+
+
+class Xml(FileFormat):
+    key = "path_xml"
+    order = 9
+    borrowed = ("src_lang", "tgt_lang")
+
+    path_xml: Paths | None = None
+    """TMX, XLIFF 1.2 or 2, or WMT's XML. Inline markup gives its text, without native code."""
+    src_lang: str = ""
+    """The source's language, where `path_xml` leaves a choice. `en` matches `en-US`. Transforms get it too."""
+    tgt_lang: str = ""
+    """The target's language, likewise. Both may be set at the top level."""
+
+    @property
+    def parallel(self) -> bool:
+        return True
+
+    def records(self, file: OpenFile) -> Records:
+        from onthefly.corpus.formats.parsers.languages import Languages
+        from onthefly.corpus.formats.parsers.xml_units import XmlReader
+
+        languages, count, lacking = Languages(self.src_lang, self.tgt_lang, file), 0, 0
+        for unit in XmlReader(file).units():
+            count += 1
+            src, tgt = languages.sides(unit)
+            if src and tgt:
+                texts = src.encode(), tgt.encode()
+                too_long = len(texts[0]) > file.longest or len(texts[1]) > file.longest
+                yield Record(unit.line, too_long=True) if too_long else Record(unit.line, texts)
+            else:
+                lacking += 1
+                file.warn("sides", f"has units that lack a side, {lacking:,} in all. They count as empty examples.")
+                yield Record(unit.line)
+        if lacking == count > 0:
+            raise DataError(f"no unit of {file.label} has both sides. {languages.explain()}")
+
+
+class Sgml(FileFormat):
+    """These files are no XML: their text has a bare < or & wherever it likes."""
+
+    key = "path_sgm"
+    order = 10
+
+    path_sgm: Paths | None = None
+    """The source side of a test set of WMT or IWSLT: one example for each `<seg>`, without inline tags."""
+    path_sgm_tgt: Paths | None = None
+    """The references that go with `path_sgm`, in the same order."""
+
+    @property
+    def parallel(self) -> bool:
+        return self.path_sgm_tgt is not None
+
+    @property
+    def sides(self) -> int:
+        return 1
+
+    @property
+    def paths(self) -> dict[str, list[str]]:
+        return self.model_dump(exclude_none=True)
+
+    def records(self, file: OpenFile) -> Records:
+        for number, content in _segments(file):
+            try:
+                text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _INLINE_TAG.sub("", content.decode()))
+            except UnicodeDecodeError:
+                yield Record(number, fault=NOT_UTF8)
+            else:
+                kept = text.strip(" \t\n").encode()
+                yield Record(number, too_long=True) if len(kept) > file.longest else Record(number, [kept])
+
+
+def _segments(file: OpenFile) -> Iterator[tuple[int, bytes]]:
+    """What stands between each <seg> and its end, with the line where it begins."""
+    begun, held, open_sets, found = 0, bytearray(), 0, False
+    for number, line in _raw_lines(file):
+        at = 0
+        for tag in _SEGMENT_TAG.finditer(line):
+            if bool(begun) != bool(tag[1]):
+                raise DataError(f"{file.label}, line {begun or number:,}: <seg> and </seg> do not pair up. Correct it.")
+            if tag[1] or tag[2]:
+                yield begun or number, bytes(held + line[at : tag.start()]) if begun else b""
+            begun, held, at, found = 0 if tag[1] or tag[2] else number, bytearray(), tag.end(), True
+        if begun:
+            held += line[at:].removesuffix(b"\r") + b"\n"
+            if len(held) > most_held(file.longest):
+                raise DataError(
+                    f"{file.label}, line {begun:,}: the <seg> does not end. Close it, or raise max_line_bytes."
+                )
+        elif not at or at < len(line):
+            open_sets += sum(-1 if closing else 1 for closing in _SET_TAG.findall(line))
+    if begun or open_sets > 0:
+        raise DataError(f"{file.label} ends before its last tags are closed. Fetch the whole file.")
+    if not found:
+        raise DataError(f"{file.label} has no <seg>. Check the key and the path.")
+
+
+def _raw_lines(file: OpenFile) -> Iterator[tuple[int, bytes]]:
+    """Unchecked, since the tags of a line count even if its text is bad."""
+    held, first = b"", 1
+    for chunk in file.chunks():
+        *lines, held = (held + chunk).split(b"\n")
+        yield from enumerate(lines, first)
+        first += len(lines)
+        if len(held) > most_held(file.longest):
+            raise DataError(f"{file.label}, line {first:,} has over {len(held):,} bytes. Raise max_line_bytes.")
+    yield first, held

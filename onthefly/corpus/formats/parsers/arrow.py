@@ -1,0 +1,94 @@
+"""Records from Arrow's columns, straight from their buffers where they are plain strings and numbers."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from onthefly.corpus.formats.fields import ObjectFormat
+from onthefly.corpus.formats.format import NOT_UTF8, Record, RecordBlock, Records, judged
+from onthefly.corpus.formats.parsers.blocks import Judge, block_of_arrays
+from onthefly.tokens.ragged import Ragged
+
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def records_of(tables: Iterable[Any], format: ObjectFormat, longest: int) -> Records:
+    first, fields = 1, format.plain_fields
+    for table in tables:
+        judge = partial(_judge, table, first, format, longest)
+        if fields and (block := _block(table, first, fields, judge, longest)):
+            yield block
+        elif (values := _values(table)) is not None:
+            yield from (judged(format.record_of, place, value, longest) for place, value in enumerate(values, first))
+        else:
+            yield from map(judge, range(len(table)))
+        first += len(table)
+
+
+def _values(table: Any) -> list[Any] | None:
+    """None if a string is not UTF-8, which Parquet's reader does not check."""
+    try:
+        values: list[Any] = table.to_pylist(maps_as_pydicts="lossy")
+    except UnicodeDecodeError:
+        return None
+    return values
+
+
+def _judge(table: Any, first: int, format: ObjectFormat, longest: int, row: int) -> Record:
+    values = _values(table.slice(row, 1))
+    return judged(format.record_of, first + row, values[0], longest) if values else Record(first + row, fault=NOT_UTF8)
+
+
+def _block(
+    table: Any, first: int, fields: tuple[list[str], list[str]], judge: Judge, longest: int
+) -> RecordBlock | None:
+    """None unless all columns are plain."""
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    texts, numbers = ([_column(columns, field) for field in group] for group in fields)
+    if not (all(map(_has_text, texts)) and all(map(_has_numbers, numbers))):
+        return None
+    doubtful = np.zeros(len(table), bool)
+    for column in texts:
+        if column.null_count:
+            doubtful |= column.is_null().to_numpy(zero_copy_only=False)
+    floats = [column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for column in numbers]  # null is NaN
+    return block_of_arrays(first + np.arange(len(table)), list(map(_ragged, texts)), floats, doubtful, judge, longest)
+
+
+def _column(columns: dict[str, Any], field: str) -> Any:
+    """Follow a dotted name through structs, or give None."""
+    if field in columns:
+        column = columns[field]
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    name, _, further = field.partition(".")
+    if name not in columns or not pa.types.is_struct(columns[name].type):
+        return None
+    return _column(dict(zip(columns[name].type.names, columns[name].flatten(), strict=True)), further)
+
+
+def _has_text(column: Any) -> bool:
+    if column is None or column.type not in _STRINGS:
+        return False
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _has_numbers(column: Any) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+    return column is not None and any(kind(column.type) for kind in kinds)
+
+
+def _ragged(column: Any) -> Ragged:
+    column = column.cast(pa.large_string()) if column.type == pa.string_view() else column
+    _, offsets, values = column.buffers()
+    offsets = np.frombuffer(
+        offsets, np.int32 if column.type == pa.string() else np.int64, column.offset + len(column) + 1
+    )
+    offsets = offsets[column.offset :].astype(np.int64)
+    return Ragged(np.frombuffer(values or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0])
