@@ -92,10 +92,10 @@ def test_the_keys_of_a_format_are_attributes_and_no_options_of_transforms(cards)
 @pytest.mark.parametrize(
     ("corpus", "top", "message"),
     [
-        ({}, {}, "exactly one of path_src, path_tsv, path_jsonl, path_txt, src, path_cards, but has none"),
+        ({}, {}, "exactly one of path_src, path_tsv, path_jsonl, path_txt, src, .*path_cards, but has none"),
         ({"path_src": "a", "card_rule": "="}, {}, "card_rule goes with path_cards, not with path_src"),
-        ({"path_src": "a", "fields": "x"}, {}, "fields goes with path_tsv or path_jsonl or path_cards"),
-        ({"path_cards": "a", "header": True}, {}, "header goes with path_tsv, not with path_cards"),
+        ({"path_src": "a", "fields": "x"}, {}, "fields goes with path_tsv or path_jsonl or .*path_cards"),
+        ({"path_cards": "a", "header": True}, {}, "header goes with path_tsv or path_csv, not with path_cards"),
         ({"path_cards": "a", "card_rul": "="}, {}, "Did you mean card_rule"),
         ({"path_cards": "a"}, {"card_rule": "="}, "belongs on a corpus"),
         ({"path_cards": "a", "card_rule": "", "weight": -1}, {}, r"2 problems:\s+data.a.card_rule: .*\s+data.a.weight"),

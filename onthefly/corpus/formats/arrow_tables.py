@@ -26,7 +26,7 @@ class Parquet(ObjectFormat, FileFormat):
         return records_of(parquet_tables(file, self.named_fields()), self, file.longest)
 
 
-class Table(ObjectFormat, InlineFormat):
+class MemoryTable(ObjectFormat, InlineFormat):
     key = "table"
     unit = "row"
     order = 11

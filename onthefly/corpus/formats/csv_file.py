@@ -22,6 +22,7 @@ from onthefly.corpus.formats.format import (
 )
 from onthefly.corpus.formats.parsers.columns import LINES_TO_COUNT_COLUMNS, ChosenColumns, ColumnFormat
 from onthefly.errors import DataError
+from onthefly.importing import without_collection
 
 Rows = list[list[str] | None]  # None stands for a row whose quotes are wrong
 _STRAY_QUOTE = 'text follows a closing quote. Within quotes, write a quote twice: ""'
@@ -44,11 +45,11 @@ class Csv(ColumnFormat):
             numbers, rows = numbers + batch[0], rows + batch[1]
         start = [(number, row) for number, row in zip(numbers, rows[:wanted], strict=False) if row and not _blank(row)]
         if self.has_header:
-            if not start:
-                return
-            after = numbers.index(start[0][0]) + 1
+            after = numbers.index(start[0][0]) + 1 if start else len(rows)
             if None in rows[:after]:
                 raise DataError(f"{file.label}, line {numbers[rows.index(None)]}: in the header, {_STRAY_QUOTE}.")
+            if not start:
+                return
             numbers, rows = numbers[after:], rows[after:]
         chosen = self.choose(start, file)
         for batch in chain([(numbers, rows)], batches):
@@ -72,28 +73,34 @@ class _CsvReader:
 
     def batches(self) -> Iterator[tuple[list[int], Rows]]:
         """The rows of about one chunk at a time, with their lines."""
-        reader = self._reader
         while not self._ended:
-            numbers, texts_read = [], self._texts_read
+            numbers: list[int] = []
             rows: Rows = []
             try:
-                for row in reader:
-                    numbers.append(self._line)
-                    rows.append(row)
-                    self._line = reader.line_num + 1
-                    if self._texts_read != texts_read:
-                        break
+                with without_collection():  # which would only look at these rows again and again
+                    self._read(numbers, rows)
             except DataError:
                 yield numbers, rows  # which may be all that is wanted
                 raise
-            except csv.Error:
-                if self._ended:
-                    yield numbers, rows
-                    raise self._error("a quote is never closed. Close it, or fetch the whole file") from None
-                numbers.append(self._line)
-                rows.append(None)
-                self._line = reader.line_num + 1
             yield numbers, rows
+
+    def _read(self, numbers: list[int], rows: Rows) -> None:
+        reader, texts_read = self._reader, self._texts_read
+        try:
+            for row in reader:
+                numbers.append(self._line)
+                rows.append(row)
+                self._line = reader.line_num + 1
+                if self._texts_read != texts_read:
+                    break
+        except csv.Error:
+            if self._ended:
+                raise self._error("a quote is never closed. Close it, or fetch the whole file") from None
+            if reader.line_num > self._line:  # skipping it might swallow good rows
+                raise self._error(f"a quote runs on to line {reader.line_num:,}, where {_STRAY_QUOTE}") from None
+            numbers.append(self._line)
+            rows.append(None)
+            self._line += 1
 
     def _texts(self) -> Iterator[io.StringIO]:
         """Whole lines, which end in LF, CRLF or CR."""

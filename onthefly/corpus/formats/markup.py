@@ -4,7 +4,16 @@ import html
 import re
 from collections.abc import Iterator
 
-from onthefly.corpus.formats.format import NOT_UTF8, FileFormat, OpenFile, Paths, Record, Records, most_held
+from onthefly.corpus.formats.format import (
+    NOT_UTF8,
+    FileFormat,
+    OpenFile,
+    Paths,
+    Record,
+    RecordBlock,
+    Records,
+    most_held,
+)
 from onthefly.errors import DataError
 
 _SEGMENT_TAG = re.compile(rb"<(/?)seg(?:\s[^<>]*?)?(/?)>", re.IGNORECASE)
@@ -30,23 +39,30 @@ class Xml(FileFormat):
         return True
 
     def records(self, file: OpenFile) -> Records:
-        from onthefly.corpus.formats.parsers.languages import Languages
+        from onthefly.corpus.formats.parsers.languages import LanguageChoice
         from onthefly.corpus.formats.parsers.xml_units import XmlReader
 
-        languages, count, lacking = Languages(self.src_lang, self.tgt_lang, file), 0, 0
-        for unit in XmlReader(file).units():
-            count += 1
-            src, tgt = languages.sides(unit)
-            if src and tgt:
-                texts = src.encode(), tgt.encode()
-                too_long = len(texts[0]) > file.longest or len(texts[1]) > file.longest
-                yield Record(unit.line, too_long=True) if too_long else Record(unit.line, texts)
-            else:
-                lacking += 1
+        languages, count, lacking = LanguageChoice(self.src_lang, self.tgt_lang, file), 0, 0
+        for batch in XmlReader(file).batches():
+            units = batch[: file.most_records and file.most_records - count]
+            pairs = list(map(languages.sides, units))
+            count, lacking = count + len(units), lacking + pairs.count((None, None))
+            if lacking:
                 file.warn("sides", f"has units that lack a side, {lacking:,} in all. They count as empty examples.")
-                yield Record(unit.line)
+            yield _block([unit[0] for unit in units], pairs, file.longest)
         if lacking == count > 0:
             raise DataError(f"no unit of {file.label} has both sides. {languages.explain()}")
+
+
+def _block(lines: list[int], pairs: list[tuple[str | None, str | None]], longest: int) -> RecordBlock:
+    import numpy as np
+
+    from onthefly.corpus.formats.parsers.blocks import block_of
+
+    def judge(row: int) -> Record:
+        return Record(lines[row], too_long=pairs[row][0] is not None)
+
+    return block_of(np.array(lines, np.int64), list(zip(*pairs, strict=True)), [], judge, longest)
 
 
 class Sgml(FileFormat):

@@ -28,7 +28,14 @@ def _flatten(values: Array, offsets: Array, running: bool, out: Array, out_offse
             start += 1
         while start < end and (values[end - 1] == LF or (running and values[end - 1] == SPACE)):
             end -= 2 if not running and end - start > 1 and values[end - 2] == CR else 1
-        for at in range(start, end):
-            out[size] = SPACE if values[at] == LF else values[at]
-            size += running or values[at] != CR or at + 1 == end or values[at + 1] != LF
+        source, target, returns = values[start:end], out[size:], False
+        for i in range(len(source)):  # on vector registers, unlike the loop that drops the CR of each CRLF
+            target[i] = SPACE if source[i] == LF else source[i]
+            returns |= source[i] == CR
+        if returns and not running:
+            for at in range(start, end):
+                out[size] = SPACE if values[at] == LF else values[at]
+                size += values[at] != CR or at + 1 == end or values[at + 1] != LF
+        else:
+            size += end - start
         out_offsets[row + 1] = size

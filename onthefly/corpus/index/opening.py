@@ -33,7 +33,7 @@ class OpenSource:
             if other := self._other_format(format):
                 raise DataError(f"{error} The file {other.advice}") from error.__cause__
             raise
-        if (other := self._other_format(format)) and (other.sure or format.between_cells):
+        if (other := self._other_format(format)) and other.sure:
             self.warn(other.name, other.advice)
         for kind, message in self._warnings.items():
             shard.warn(self.label, kind, message)

@@ -6,7 +6,6 @@ import io
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 import zstandard
+from isal import isal_zlib
 
 from onthefly.errors import DataError
 from onthefly.files import expand
@@ -31,7 +31,7 @@ class _Packing:
 
 
 _PACKINGS = (
-    _Packing("gzip", rb"\x1f\x8b", lambda: zlib.decompressobj(zlib.MAX_WBITS | 16), step=1 << 14),
+    _Packing("gzip", rb"\x1f\x8b", lambda: isal_zlib.decompressobj(isal_zlib.MAX_WBITS | 16), step=1 << 14),
     _Packing("bzip2", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.BZ2Decompressor),
     _Packing("xz", rb"\xfd7zXZ\x00", lzma.LZMADecompressor),
     _Packing(
@@ -139,7 +139,7 @@ def _decompress(chunks: Chunks, packing: _Packing, label: str) -> Chunks:
                 yield decoder.decompress(piece) if packing.step else decoder.decompress(piece, CHUNK_BYTES)
                 while not (packing.step or decoder.eof or decoder.needs_input):
                     yield decoder.decompress(b"", CHUNK_BYTES)
-            except (OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+            except (OSError, isal_zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
                 raise DataError(f"{label} is a damaged {packing.name} file ({error}). Fetch it again.") from error
             piece, decoder = (decoder.unused_data, None) if decoder.eof else (b"", decoder)
     if decoder:

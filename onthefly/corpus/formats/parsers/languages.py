@@ -10,7 +10,7 @@ from onthefly.errors import DataError
 Places = tuple[int | None, int | None]
 
 
-class Languages:
+class LanguageChoice:
     """A language that neither key names is taken from the file, and must then stay the same."""
 
     def __init__(self, src_lang: str, tgt_lang: str, file: OpenFile) -> None:
@@ -19,11 +19,13 @@ class Languages:
         self._seen: set[str] = set()
         self._places = lru_cache(1024)(self._find_places)
 
-    def sides(self, unit: Unit) -> tuple[str, str]:
-        """Empty for a side that the unit lacks."""
-        self._line = unit.line
-        src, tgt = self._places(unit.languages, unit.source, unit.directed)
-        return "" if src is None else unit.texts[src], "" if tgt is None else unit.texts[tgt]
+    def sides(self, unit: Unit) -> tuple[str | None, str | None]:
+        """None for both, if the unit lacks either."""
+        self._line, languages, texts, source, directed = unit
+        src, tgt = self._places(languages, source, directed)
+        if src is None or tgt is None or not (texts[src] and texts[tgt]):
+            return None, None
+        return texts[src], texts[tgt]
 
     def explain(self) -> str:
         return f"It has the languages {brief(sorted(self._seen))}. Check src_lang, tgt_lang and its translations."

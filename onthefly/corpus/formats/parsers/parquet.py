@@ -13,7 +13,7 @@ from onthefly.errors import DataError
 
 MOST_GROUP_BYTES = 1 << 31  # in the columns that are read, with eight for each value
 _PART_BYTES = 1 << 20
-_WORST_BATCH_BYTES = 1 << 28
+_WORST_BATCH_BYTES = 1 << 27
 
 
 def parquet_tables(file: OpenFile, fields: Mapping[str, bool]) -> Iterator[Any]:
@@ -49,16 +49,33 @@ def _batches(content: IO[bytes], file: OpenFile, fields: Mapping[str, bool]) -> 
                 "Write smaller row groups" if size > MOST_GROUP_BYTES else "If that is right, raise max_unpacked_bytes"
             )
             raise DataError(f"{file.label}, row group {number + 1:,}: it unpacks to {size:,} bytes. {remedy}.")
-        # Every value may be the longest entry of a dictionary, which the sizes above count only once.
-        worst = sum(_dictionary_bytes(content, chunk) * chunk.num_values for chunk in chunks)
+        worst = sum(_shared_bytes(content, chunk, file.longest) * chunk.num_values for chunk in chunks)
         rows = min(_PART_BYTES * group.num_rows // max(size, 1), _WORST_BATCH_BYTES * group.num_rows // max(worst, 1))
-        yield from reader.iter_batches(max(rows, 1), [number], names, use_threads=False)
+        plain = None
+        for batch in reader.iter_batches(max(rows, 1), [number], names, use_threads=False):
+            plain = plain or pa.schema(map(_without_dictionaries, batch.schema))
+            yield batch if plain == batch.schema else batch.cast(plain)
 
 
-def _dictionary_bytes(content: IO[bytes], chunk: Any) -> int:
-    """The unpacked size of a column's dictionary page. pyarrow does not tell it, but it opens the page's header."""
+def _without_dictionaries(field: Any) -> Any:
+    """So that a batch is as large as its text."""
+    kind = field.type
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_without_dictionaries, kind))
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(_without_dictionaries(kind.value_field))
+    return field.with_type(kind)
+
+
+def _shared_bytes(content: IO[bytes], chunk: Any, longest: int) -> int:
+    """How much each value may repeat of what is stored once: its predecessor, or an entry of the dictionary."""
+    if "DELTA_BYTE_ARRAY" in chunk.encodings:
+        return int(min(chunk.total_uncompressed_size, longest))
     if not chunk.has_dictionary_page or chunk.physical_type != "BYTE_ARRAY":
         return 0
+    # pyarrow does not tell the dictionary's size, but it is the second number of its page's header.
     size = 0
     for place, byte in enumerate(os.pread(content.fileno(), 5, chunk.dictionary_page_offset + 3)):  # a varint
         size |= (byte & 0x7F) << 7 * place

@@ -75,17 +75,17 @@ def _is_json(line: str) -> bool:
 
 
 def _columns(text: str, own: str | None) -> OtherFormat | None:
-    if own and (_rows(text, own) or (text.count(own) > text.count("\n") * 0.9 > 9 and own not in ",;")):
+    fits = own is not None and bool(_rows(text, own) or (own != "," and text.count(own) > 0.9 * text.count("\n") > 9))
+    if fits and own != ",":  # commas may fit by chance, as decimal ones do
         return None
     for delimiter, name in _DELIMITERS.items():
-        if rows := _rows(text, delimiter):
+        if delimiter != own and len(rows := _rows(text, delimiter)) > fits:
             unquoted = delimiter in ("\t", " ||| ")
             key = "path_tsv" if unquoted else "path_csv"
             option = "" if delimiter in "\t," else f' and `delimiter: "{delimiter}"`'
             header = all(re.fullmatch(r"[\w.-]*", cell) for cell in rows[0])
-            return OtherFormat(
-                f"columns with {name} between them", key + option, len(rows) > 2 and (unquoted or header)
-            )
+            sure = len(rows) > 2 and (unquoted or header or own == ",")
+            return OtherFormat(f"columns with {name} between them", key + option, sure)
     return None
 
 

@@ -2,23 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 from xml.parsers import expat
 
 from onthefly.corpus.formats.format import OpenFile, most_held
 from onthefly.errors import DataError
+from onthefly.importing import without_collection
 
 MOST_DEPTH = 100
 _NATIVE_CODE = {"bpt", "ept", "it", "ph", "ut"}
 Attributes = dict[str, str]
-
-
-class Unit(NamedTuple):
-    line: int
-    languages: tuple[str, ...]
-    texts: list[str]  # one for each language
-    source: str  # the language that the file calls the source, if any
-    directed: bool = False  # whether the texts are a source and its target, whatever the languages
+# Its line, its languages, a text for each, the language that the file calls the source, and whether the texts are a
+# source and its target whatever their languages. A class would cost a tenth of the time.
+Unit = tuple[int, tuple[str, ...], list[str], str, bool]
 
 
 class _Dialect:
@@ -58,7 +53,7 @@ class _Tmx(_Dialect):
 
     def end(self, name: str) -> None:
         if name == "tu":
-            self.units.append(Unit(self.line, tuple(self.languages), self.texts, self.source))
+            self.units.append((self.line, tuple(self.languages), self.texts, self.source, False))
 
 
 class _Xliff(_Dialect):
@@ -79,7 +74,7 @@ class _Xliff(_Dialect):
 
     def end(self, name: str) -> None:
         if name in self.UNITS:
-            self.units.append(Unit(self.line, (self.source, self.language), self.texts, self.source, directed=True))
+            self.units.append((self.line, (self.source, self.language), self.texts, self.source, True))
 
 
 class _Wmt(_Dialect):
@@ -107,7 +102,7 @@ class _Wmt(_Dialect):
     def end(self, name: str) -> None:
         if name == "doc":
             self.units += (
-                Unit(line, tuple(names), texts, self.source) for line, names, texts in self.segments.values()
+                (line, tuple(names), texts, self.source, False) for line, names, texts in self.segments.values()
             )
             self.segments = {}
 
@@ -123,13 +118,15 @@ class XmlReader:
         self._pieces: list[str] = []
         self._text_depth = self._code_depth = 0  # where the text began, and any native code in it
 
-    def units(self) -> Iterator[Unit]:
+    def batches(self) -> Iterator[list[Unit]]:
+        """The units that end in each chunk."""
         waiting, most = 0, most_held(self._file.longest)
         for number, chunk in enumerate(self._chunks()):
             if not number:
                 self._begin(chunk)
             fault = self._parse(chunk)
-            yield from self._units  # which may be all that is wanted
+            if self._units:
+                yield self._units.copy()  # which may be all that is wanted
             waiting = 0 if self._units else waiting + len(chunk)
             self._units.clear()
             if waiting > most:
@@ -151,7 +148,8 @@ class XmlReader:
 
     def _parse(self, chunk: bytes) -> DataError | None:
         try:
-            self._parser.Parse(chunk, not chunk)
+            with without_collection():  # which would only look at the units again and again
+                self._parser.Parse(chunk, not chunk)
         except DataError as error:
             return error
         except expat.ExpatError as error:
