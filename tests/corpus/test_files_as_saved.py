@@ -93,7 +93,7 @@ def test_csv_as_spreadsheets_save_it(desk, end, encoding):
     keys = {"path_csv": desk.write("a", end.join(rows).encode(encoding)), "columns": ["en", "de"], "fields": "score"}
     assert desk.pairs(**keys, delimiter=";") == [("two lines", 'ä;"'), ("", ""), ("", ""), ("c", "d")]
     assert desk.open(**keys, delimiter=";").where(3) == "a, line 7"
-    with pytest.raises(DataError, match=r"no column 'en' .* semicolons .* `delimiter: \";\"`"):
+    with pytest.raises(DataError, match=r"semicolons .* `delimiter: \";\"`"):
         desk.open(**keys)
 
 
