@@ -68,6 +68,9 @@ def test_a_file_under_the_wrong_key_gets_the_right_one_also_from_the_cache(desk,
         ("a;b;0,5\n" * 3, {"path_csv": "a"}, '`delimiter: ";"`'),
         ("source,target\na,b", {"path_csv": "a"}, "looks like a header"),
         ("Title,\nen,de\na,b", {"path_csv": "a", "header": True}, "Remove what stands above it"),
+        ("Title,\nen,de\na,b", {"path_csv": "a"}, "Remove what stands above it"),
+        ('a, "b"', {"path_csv": "a"}, "a space before a quoted field"),
+        ('"a"\t"b"\n"c"\t"d"', {"path_tsv": "a"}, "use path_csv"),
         (",en,de\n0,a,b", {"path_csv": "a", "header": True}, "no name for column 1"),
         ('"Stop," she said.\t"Halt"', {"path_tsv": "a"}, None),
         ("<b>Yes</b>, he said.\n[laughs] No, sir.\n{name}, hello", {"path_src": "a"}, None),
@@ -114,6 +117,7 @@ def test_a_bad_csv_row_is_named_or_skipped(desk, row, message):
     [
         ("path_csv", 'en,de\na,b\n"c,d\ne,f\n', "line 3: a quote is never closed"),
         ("path_csv", 'en,de\n"a,b\nc,d\n"e",f\n', "line 2: a quote runs on to line 4"),
+        ("path_csv", "sep=;\nen;de\na;b", "line 1: sep= is a hint for Excel"),
         ("path_csv", "My terms\n\nen,de\na,b\n", "The header seems to be line 3"),
         ("path_json", '[{"en": "a", "de": "b"}, {"en": "c"', "record 2: not valid JSON .* cut short"),
         ("path_json", '[{"en": "a", "de": "b"},]', "record 2: not valid JSON"),
@@ -123,7 +127,7 @@ def test_a_bad_csv_row_is_named_or_skipped(desk, row, message):
         ("path_json", "[" * 100_000, "nested more than 100 deep"),
         ("path_json", " [ ] ", "has no lines"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_faults_of_a_whole_file_are_errors_even_if_bad_lines_are_skipped(desk, key, content, message):
     with pytest.raises(DataError, match=message):

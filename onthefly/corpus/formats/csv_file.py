@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from itertools import chain
 from operator import itemgetter
@@ -44,6 +45,10 @@ class Csv(ColumnFormat):
         while len(rows) < wanted and (batch := next(batches, None)):
             numbers, rows = numbers + batch[0], rows + batch[1]
         start = [(number, row) for number, row in zip(numbers, rows[:wanted], strict=False) if row and not _blank(row)]
+        if re.match(rb'"?sep=.[",;]*\s', file.head):
+            raise DataError(f"{file.label}, line 1: sep= is a hint for Excel. Remove the line, and set `delimiter`.")
+        if any(re.fullmatch(' +".*"', cell) for _, row in start for cell in row):
+            file.warn("spaces", "has a space before a quoted field, which makes its quotes text. Remove the space.")
         if self.has_header:
             after = numbers.index(start[0][0]) + 1 if start else len(rows)
             if None in rows[:after]:

@@ -48,8 +48,9 @@ class ObjectFormat(FormatWithNumbers):
 
     def named_fields(self) -> dict[str, bool]:
         """Each field that `record_of` looks at, and whether records must have it. No other columns are read."""
-        texts = [value for key, value in self if key.endswith("_field") and value is not None]
-        return dict.fromkeys([*texts, *map(str, self.fields.values())], True)
+        keys = {key: value for key, value in self if key.endswith("_field") and value is not None}
+        beside = {"tools": False} if "messages_field" in keys else {}
+        return beside | dict.fromkeys([*keys.values(), *map(str, self.fields.values())], True)
 
     def record_of(self, place: int, value: Any) -> Record:
         """Pick the texts and numbers out of one object. Raises `BadRecord`."""

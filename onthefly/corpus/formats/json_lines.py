@@ -34,7 +34,7 @@ class JsonLines(ObjectFormat, FileFormat):
         filled, fields = 0, self.plain_fields
         for lines in file.line_blocks(file.most_records):
             if filled < 2:
-                filled += sum(1 for line in islice(lines.lines(), 100) if line.text.strip() or line.too_long)
+                filled += len([*islice((line for line in lines.lines() if line.text.strip() or line.too_long), 2)])
             if fields:
                 yield scan_json(lines, *fields, lambda line: next(parse_lines([line], self.parse)))
             else:

@@ -56,11 +56,12 @@ class Tsv(ColumnFormat):
         ]
 
     def _warn_of_quotes(self, lines: LineBlock, file: OpenFile) -> bool:
-        """A quoted cell with doubled quotes inside is the mark of a CSV writer."""
-        if b'""' not in lines.text:
+        """Doubled quotes within a quoted cell are the mark of a CSV writer, and so are quotes around every cell."""
+        if b'""' not in lines.text and not lines.text.startswith(b'"'):
             return False
-        cells = lines.text.replace(self.between_cells.encode(), b"\n").split(b"\n")
-        if cell := next(filter(_QUOTED.fullmatch, cells), None):
+        cells = list(filter(None, lines.text.replace(self.between_cells.encode(), b"\n").split(b"\n")))
+        all_quoted = len(cells) > 3 and all(cell[:1] == cell[-1:] == b'"' for cell in cells)
+        if cell := cells[0] if all_quoted else next(filter(_QUOTED.fullmatch, cells), None):
             delimiter = self.between_cells.replace("\t", r"\t")
             advice = f'path_tsv keeps quotes as text. To remove them, use path_csv and `delimiter: "{delimiter}"`'
             file.warn("quotes", f"has cells that are quoted as in CSV, such as {brief(cell.decode(), 60)}. {advice}.")

@@ -30,10 +30,10 @@ class OpenSource:
         try:
             shard.add_records(format.records(self), self.label, format.unit, self.most_records, document)
         except DataError as error:
-            if other := self._other_format(format):
+            if (other := self._other_format(format)) and (other.sure or not format.running):
                 raise DataError(f"{error} The file {other.advice}") from error.__cause__
             raise
-        if (other := self._other_format(format)) and other.sure:
+        if document == 0 and (other := self._other_format(format)) and other.sure:
             self.warn(other.name, other.advice)
         for kind, message in self._warnings.items():
             shard.warn(self.label, kind, message)

@@ -14,7 +14,6 @@ from typing import Any, BinaryIO
 
 import zstandard
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from onthefly.errors import DataError
 from onthefly.files import expand
@@ -42,6 +41,7 @@ _PACKINGS = (
         step=1 << 10,
     ),
 )
+_DAMAGE: Any = (OSError, isal_zlib.error, lzma.LZMAError, zstandard.ZstdError)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
     codecs.BOM_UTF32_BE: "utf-32",
@@ -140,7 +140,7 @@ def _decompress(chunks: Chunks, packing: _Packing, label: str) -> Chunks:
                 yield decoder.decompress(piece) if packing.step else decoder.decompress(piece, CHUNK_BYTES)
                 while not (packing.step or decoder.eof or decoder.needs_input):
                     yield decoder.decompress(b"", CHUNK_BYTES)
-            except (OSError, IsalError, lzma.LZMAError, zstandard.ZstdError) as error:
+            except _DAMAGE as error:
                 raise DataError(f"{label} is a damaged {packing.name} file ({error}). Fetch it again.") from error
             piece, decoder = (decoder.unused_data, None) if decoder.eof else (b"", decoder)
     if decoder:

@@ -74,12 +74,7 @@ class ColumnFormat(FormatWithNumbers, FileFormat):
         names = [name.strip() for name in start[0][1]] if self.has_header else []
         places = [_place(column, names, start, file.label) for column in self._chosen]
         texts = places[: self.sides]
-        for number, cells in start[bool(names) : _LINES_OF_A_TITLE if names else 1]:
-            if _are_names(shown := [cells[place].strip() for place in texts if place < len(cells)]):
-                remedy = (
-                    "Remove what stands above it" if names else "Set `header: true`, or give the names as `columns`"
-                )
-                file.warn("header", f"has {brief(shown)} in line {number}, which looks like a header. {remedy}.")
+        _warn_of_header(start[bool(names) : _LINES_OF_A_TITLE], texts, bool(names), file)
         if names and not names[texts[0]]:
             file.warn("index", f"has no name for column {texts[0] + 1}, which may number the rows. Check `columns`.")
         complaint = "{:,} tab-separated fields instead of {:,}. Check its tabs and `columns`"
@@ -109,6 +104,18 @@ class ColumnFormat(FormatWithNumbers, FileFormat):
         if self.align_column is not None and not self.parallel:
             raise ValueError("align_column needs a source and a target column")
         return self
+
+
+def _warn_of_header(rows: list[Row], places: list[int], has_header: bool, file: OpenFile) -> None:
+    """Look at the rows up to the first full one, since a title leaves cells empty."""
+    for number, cells in rows:
+        shown = [cells[place].strip() if place < len(cells) else "" for place in places]
+        if _are_names(shown):
+            remedy = "Set `header: true`, or give the names as `columns`"
+            remedy = "Remove what stands above it" if has_header or number > rows[0][0] else remedy
+            file.warn("header", f"has {brief(shown)} in line {number}, which looks like a header. {remedy}.")
+        if all(shown):
+            return
 
 
 def _are_names(cells: list[str]) -> bool:

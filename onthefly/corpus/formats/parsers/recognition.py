@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from itertools import islice
 from typing import NamedTuple
 
 HEAD_BYTES = 1 << 14
@@ -93,11 +94,11 @@ def _rows(text: str, delimiter: str) -> list[list[str]]:
     """The first rows, if all have the same number of several cells."""
     if delimiter not in text:
         return []
-    splits = [[line.split(delimiter) for line in text.split("\n") if line.strip()]]
+    splits = [[line.split(delimiter) for line in text.split("\n", _ROWS)[:_ROWS] if line.strip()]]
     if len(delimiter) == 1:
-        quoted = [row for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) if row]
+        quoted = list(filter(None, islice(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), _ROWS)))
         splits.append(quoted[:-1] if len(quoted) > 3 else quoted)  # the last may have been cut
     for rows in splits:
-        if len({len(row) for row in rows[:_ROWS]}) == 1 and len(rows[0]) > 1:
+        if len({len(row) for row in rows}) == 1 and len(rows[0]) > 1:
             return rows
     return []
