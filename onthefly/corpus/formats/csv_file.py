@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 from operator import itemgetter
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
@@ -148,7 +148,9 @@ def _block(numbers: list[int], rows: Rows, chosen: ChosenColumns, longest: int) 
             raise BadRecord(NOT_UTF8) from None
 
     width, unfit = chosen.width, [None] * chosen.width
-    fitting = [row if row and len(row) == width else unfit for row in rows]
+    fitting: list[Any] = rows
+    if not all(rows) or set(map(len, fitting)) != {width}:
+        fitting = [row if row and len(row) == width else unfit for row in rows]
     texts, values = (
         [list(map(itemgetter(place), fitting)) for place in group] for group in (chosen.texts, chosen.numbers)
     )
