@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
+from itertools import chain, starmap
 from operator import itemgetter
 from typing import Any, Self
 
@@ -57,8 +58,14 @@ class Csv(ColumnFormat):
                 return
             numbers, rows = numbers[after:], rows[after:]
         chosen = self.choose(start, file)
-        for batch in chain([(numbers, rows)], batches):
-            yield _block(*batch, chosen, file.longest)
+        yield _block(numbers, rows, chosen, file.longest)
+        blocks = starmap(partial(_block, chosen=chosen, longest=file.longest), batches)
+        while True:
+            with without_collection():  # rows are gone again before the collector could look at them
+                block = next(blocks, None)
+            if block is None:
+                return
+            yield block
 
     @model_validator(mode="after")
     def _check_one_character(self) -> Self:
@@ -82,8 +89,7 @@ class _CsvReader:
             numbers: list[int] = []
             rows: Rows = []
             try:
-                with without_collection():  # which would only look at these rows again and again
-                    self._read(numbers, rows)
+                self._read(numbers, rows)
             except DataError:
                 yield numbers, rows  # which may be all that is wanted
                 raise
@@ -155,4 +161,6 @@ def _block(numbers: list[int], rows: Rows, chosen: ChosenColumns, longest: int) 
         [list(map(itemgetter(place), fitting)) for place in group] for group in (chosen.texts, chosen.numbers)
     )
     places = np.array(numbers, np.int64)
-    return block_of(places, texts, values, lambda row: judged(record_of, numbers[row], rows[row], longest), longest)
+    block = block_of(places, texts, values, lambda row: judged(record_of, numbers[row], rows[row], longest), longest)
+    rows.clear()  # the reader still holds the list
+    return block

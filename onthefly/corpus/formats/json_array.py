@@ -20,6 +20,7 @@ from onthefly.corpus.formats.format import (
 )
 from onthefly.corpus.formats.json_lines import MOST_NESTING, TOO_DEEP, nesting
 from onthefly.errors import DataError
+from onthefly.importing import without_collection
 
 _SPACE = " \t\r\n"
 _NEXT = re.compile(r"[ \t\r\n]*([,\]])[ \t\r\n]*")
@@ -95,7 +96,8 @@ class _ArrayReader:
         if not before.endswith(","):
             return []
         try:
-            values: list[Any] = json.loads(f"[{before[:-1]}]")
+            with without_collection():  # which would only look at these values again and again
+                values: list[Any] = json.loads(f"[{before[:-1]}]")
         except (ValueError, RecursionError):
             return []
         self._text = self._text[len(before) if values else 0 :]
