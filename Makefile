@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 DEMO := build/demo
 OLDEST := build/oldest
-EXTRAS := dev,examples,export,huggingface,langid,normalize,onmt,remote,report,tensorboard
+EXTRAS := dev,examples,export,huggingface,langid,normalize,onmt,parquet,remote,report,tensorboard
 
 .PHONY: demo test test-oldest lint docs install clean
 

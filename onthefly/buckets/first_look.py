@@ -9,6 +9,7 @@ from onthefly.buckets.pipeline import Pipeline
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.step import Step, schemes_along
 from onthefly.chain.tally import Tally, describe_drops
+from onthefly.corpus.reading import sampling
 from onthefly.errors import DataError
 from onthefly.tokens.reserved import GLUE, inline_tags
 from onthefly.tokens.scheme import UNSEGMENTED
@@ -22,6 +23,7 @@ MARKS = {"@@": r"\w@@ \S", "▁": "^▁.* ▁", "￭": r"\S￭ | ￭\S", "##": r
 Fitting = Callable[[str, Chunk, Tally], Chunk]
 
 
+@sampling()
 def first_look(pipeline: Pipeline, order: Order, tally: Tally, fitting: Fitting | None = None) -> None:
     """Follow the work on `order`, which `tally` has counted and which takes the warnings."""
     unproven = _unproven(pipeline, order, tally)
@@ -40,6 +42,7 @@ def all_dropped(name: str, lines: int, reasons: str) -> DataError:
     )
 
 
+@sampling()
 def warn_of_text(pipeline: Pipeline) -> None:
     """Log what seems wrong with the first lines, in a process that has the log."""
     for name in list(pipeline.chains)[:MOST_CORPORA]:

@@ -23,6 +23,7 @@ from onthefly.corpus.index.remaking import Parts, Remaker
 from onthefly.corpus.index.scan import BAD, LONG
 from onthefly.corpus.index.shard import Shard, bad_line
 from onthefly.corpus.index.shard_set import ShardSet, room_needed
+from onthefly.corpus.index.writer import report_warnings
 from onthefly.corpus.options import CorpusFiles, ReadOptions
 from onthefly.corpus.reading import is_sampling, put_off, sampling
 from onthefly.corpus.sources.paths import Finder
@@ -59,6 +60,7 @@ def open_corpora(data: Mapping[str, CorpusFiles], options: ReadOptions, verify: 
         for name, (indexer, parts) in found.items():
             with _naming(name):
                 shards = indexer.shards(parts, partial(indexing.shard, indexer))
+                report_warnings(name, (shard.entry.notes for found in shards.values() for shard in found))
                 corpora[name] = Corpus(name, shards, data[name], indexer.cache, Remaker(indexer, parts))
                 _report_unusable(name, list(shards.values()), options.max_line_bytes)
     if options.max_cache_bytes:
@@ -99,7 +101,7 @@ class Corpus:
         self.firsts = offsets_of(np.array([shard.size for shard in self._shards]))  # each shard's row, and the end
         self._tables: dict[str, Entry] = {}
         self.size = int(self.firsts[-1])
-        self.aligned = "path_align" in shards
+        self.aligned = len(self._columns) == 3
         self.parallel = len(self._columns) > 1
         self.digest = self._digest()  # of the text with each record on one line
         raw = [shard.entry.notes["raw_digest"] for shard in self._shards]

@@ -1,41 +1,67 @@
 """JSON lines."""
 
 import json
-from collections.abc import Iterator
+import re
+from itertools import islice
 from typing import Any
 
 from onthefly.corpus.formats.fields import ObjectFormat
-from onthefly.corpus.formats.format import BadRecord, OpenFile, Paths, Record, parse_lines
+from onthefly.corpus.formats.format import (
+    BadRecord,
+    FileFormat,
+    OpenFile,
+    Paths,
+    Record,
+    Records,
+    parse_lines,
+)
+from onthefly.errors import DataError
 
 MOST_NESTING = 100
+TOO_DEEP = f"the JSON is nested more than {MOST_NESTING} deep. Flatten it"
 
 
-class JsonLines(ObjectFormat):
+class JsonLines(ObjectFormat, FileFormat):
     key = "path_jsonl"
     order = 3
 
     path_jsonl: Paths | None = None
     """One JSON object a line."""
 
-    def records(self, file: OpenFile) -> Iterator[Record]:
-        return parse_lines(file.lines(), lambda number, line: self.record_of(number, _load_json(line)))
+    def records(self, file: OpenFile) -> Records:
+        from onthefly.corpus.formats.parsers.json_scan import scan_json
+
+        filled, fields = 0, self.plain_fields
+        for lines in file.line_blocks(file.most_records):
+            if filled < 2:
+                filled += len([*islice((line for line in lines.lines() if line.text.strip() or line.too_long), 2)])
+            if fields:
+                yield scan_json(lines, *fields, lambda line: next(parse_lines([line], self.parse)))
+            else:
+                yield from parse_lines(lines.lines(), self.parse)
+        by_number = any(field.partition(".")[0].isdecimal() for field in self.named_fields())
+        if filled == 1 and re.match(rb"\s*\[\s*\{", file.head) and not by_number:
+            raise DataError(f"{file.label} has a single line, which holds a list of objects.")
+
+    def parse(self, number: int, line: bytes) -> Record:
+        """The record of one line. Reading in bulk leaves every doubtful line to this."""
+        return self.record_of(number, _load_json(line))
 
 
 def _load_json(line: bytes) -> Any:
-    too_deep = f"the JSON is nested more than {MOST_NESTING} deep. Flatten it"
     try:
         value = json.loads(line.decode().removeprefix("\ufeff"))  # `cat` leaves each file's mark in place
     except RecursionError:
-        raise BadRecord(too_deep) from None
+        raise BadRecord(TOO_DEEP) from None
     except ValueError as error:
         reason = f"{error.msg}: character {error.colno:,}" if isinstance(error, json.JSONDecodeError) else error
         raise BadRecord(f"not valid JSON ({reason}). Write one whole object on each line") from None
-    if line.count(b"[") + line.count(b"{") > MOST_NESTING and _nesting(value) > MOST_NESTING:
-        raise BadRecord(too_deep)
+    if line.count(b"[") + line.count(b"{") > MOST_NESTING and nesting(value) > MOST_NESTING:
+        raise BadRecord(TOO_DEEP)
     return value
 
 
-def _nesting(value: Any) -> int:
+def nesting(value: Any) -> int:
     depth, level = 0, [value]
     while level := [item for item in level if isinstance(item, dict | list)]:
         depth += 1

@@ -43,7 +43,8 @@ class Indexer:
     def __init__(self, files: CorpusFiles, options: ReadOptions, finder: Finder) -> None:
         self.cache, self._finder = finder.cache, finder
         self.strict = (files.bad_lines or options.bad_lines) == "error"
-        self._format, self._numbers, self._links = files.format, len(files.fields), files.path_align
+        self._format = files.format.inheriting(options.model_extra or {})
+        self._numbers, self._links = len(files.fields), files.path_align
         self._most_lines, self._longest = files.max_lines, options.max_line_bytes
         self._passing = files.shuffle_shards is not None
         self._only_cached = False
@@ -53,10 +54,8 @@ class Indexer:
         """For each key that names text, the parts of all its files. All keys have equally many."""
         sources: dict[str, list[list[ByteSource]]]
         match format := self._format:
-            case LineFormat():
+            case LineFormat() | FileFormat(files_are_documents=False):
                 sources = {key: self._one_by_one(paths) for key, paths in format.paths.items()}
-            case FileFormat(files_are_documents=False):
-                sources = {format.key: self._one_by_one(getattr(format, format.key))}
             case FileFormat() | InlineFormat() if self._passing:
                 raise ConfigError(f"shuffle_shards does not go with {format.key}, which makes one shard. Remove it.")
             case FileFormat():
@@ -142,12 +141,11 @@ class Indexer:
         def write(writer: EntryWriter) -> None:
             writer.expect(0 if wanted else source.size // 4)  # the fields that are left out need no room
             shard = self._record_writer(writer)
-            records = format.records(OpenSource(self._finder, source, self._longest, wanted))
-            shard.add_records(islice(records, wanted), source.label, format.unit)
+            OpenSource(self._finder, source, self._longest, wanted).write_to(shard, format)
             source.check()
             shard.finish()
 
-        subject = (format.key, format.model_dump(exclude={format.key}), source.place, self._longest, wanted)
+        subject = (format.key, format.model_dump(exclude=set(format.paths)), source.place, self._longest, wanted)
         entry = self._get(subject, source.state, source.label, write)
         return Shard(source.label, entry, entry, 0, source.origin, format.unit)
 
@@ -162,8 +160,7 @@ class Indexer:
                 for number, document in enumerate(self._finder.documents(sources)):
                     labels.append(document.label)
                     wanted = most and most - shard.size
-                    records = format.records(OpenSource(self._finder, document, self._longest, wanted))
-                    shard.add_records(islice(records, wanted), document.label, format.unit, number)
+                    OpenSource(self._finder, document, self._longest, wanted).write_to(shard, format, number)
                     if shard.size == most:
                         break
                     advance(1)
@@ -182,7 +179,7 @@ class Indexer:
 
         def write(writer: EntryWriter) -> None:
             shard = self._record_writer(writer)
-            shard.add_records(islice(format.records(self._longest), self._most_lines), format.label, format.unit)
+            shard.add_records(format.records(self._longest), format.label, format.unit, self._most_lines)
             shard.finish()
 
         digest = xxhash.xxh3_128_hexdigest(json.dumps(format.model_dump()).encode())
@@ -191,7 +188,7 @@ class Indexer:
         return Shard(format.label, entry, entry, 0, unit=format.unit)
 
     def _record_writer(self, writer: EntryWriter) -> ShardWriter:
-        return ShardWriter(writer, self.strict, 1 + self._format.parallel, self._numbers, self._format.running)
+        return ShardWriter(writer, self.strict, self._format.sides, self._numbers, self._format.running)
 
     def _get(self, subject: object, state: object, about: str, write: Write) -> Entry:
         state = (state, revision) if (revision := self._format.revision) else state

@@ -6,7 +6,6 @@ import io
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 import zstandard
+from isal import isal_zlib
 
 from onthefly.errors import DataError
 from onthefly.files import expand
@@ -31,7 +31,7 @@ class _Packing:
 
 
 _PACKINGS = (
-    _Packing("gzip", rb"\x1f\x8b", lambda: zlib.decompressobj(zlib.MAX_WBITS | 16), step=1 << 14),
+    _Packing("gzip", rb"\x1f\x8b", lambda: isal_zlib.decompressobj(isal_zlib.MAX_WBITS | 16), step=1 << 14),
     _Packing("bzip2", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.BZ2Decompressor),
     _Packing("xz", rb"\xfd7zXZ\x00", lzma.LZMADecompressor),
     _Packing(
@@ -41,11 +41,18 @@ _PACKINGS = (
         step=1 << 10,
     ),
 )
+_DAMAGE: Any = (OSError, isal_zlib.error, lzma.LZMAError, zstandard.ZstdError)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it begins with
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
+}
+_NOT_TEXT = {
+    rb"PAR1\x15": "a Parquet file. Give it to a corpus as path_parquet",
+    rb"(?s)ARROW1\0\0|\xff{4}..\0\0\x10\0": "an Arrow file. Open it with pyarrow or datasets, and pass it as `table`",
+    rb"\xd0\xcf\x11\xe0": "an Excel or Word file. Save it as CSV, and use path_csv",
+    rb"SQLite format 3\0": "an SQLite database. Query it with pandas, and pass the frame as `table`",
 }
 
 
@@ -133,7 +140,7 @@ def _decompress(chunks: Chunks, packing: _Packing, label: str) -> Chunks:
                 yield decoder.decompress(piece) if packing.step else decoder.decompress(piece, CHUNK_BYTES)
                 while not (packing.step or decoder.eof or decoder.needs_input):
                     yield decoder.decompress(b"", CHUNK_BYTES)
-            except (OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+            except _DAMAGE as error:
                 raise DataError(f"{label} is a damaged {packing.name} file ({error}). Fetch it again.") from error
             piece, decoder = (decoder.unused_data, None) if decoder.eof else (b"", decoder)
     if decoder:
@@ -157,8 +164,9 @@ codecs.register_error("onthefly.invalid", _keep_invalid)
 
 def _refuse_other_formats(head: bytes, label: str) -> None:
     """Some files that are not UTF-8 text would pass for it, or fail with a message that misleads."""
-    if head.startswith(b"PAR1\x15"):
-        raise DataError(f"{label} is a Parquet file. Export it as JSON lines, and use path_jsonl.")
+    for magic, advice in _NOT_TEXT.items():
+        if re.match(magic, head):
+            raise DataError(f"{label} is {advice}.")
     if head.startswith(b"version https://git-lfs.github.com/spec/"):
         raise DataError(f"{label} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
     if (b"\n\0" in head or b"\0\n" in head) and head.count(0) >= max(4, head.count(b" ") + head.count(b"\n")):

@@ -13,7 +13,7 @@ from onthefly.corpus.cache.mapping import changed
 from onthefly.corpus.sources import archives
 from onthefly.corpus.sources.compression import Chunks, peek, reading
 from onthefly.corpus.sources.remote import is_remote, remote_files
-from onthefly.corpus.sources.source import ByteSource
+from onthefly.corpus.sources.source import ALWAYS_UNPACKED, MOST_EXPANSION, ByteSource
 from onthefly.errors import DataError
 
 _MEMBER_SIGN = re.compile(r"::(?![^\[]*\])")  # but not the one in an IPv6 address
@@ -32,6 +32,9 @@ class Finder:
     def forget(self) -> None:
         """Let go of the archives that were looked into, so that the cache can."""
         self._archives.clear()
+
+    def most_unpacked(self, source: ByteSource) -> int:
+        return self._most_unpacked or max(ALWAYS_UNPACKED, MOST_EXPANSION * source.size)
 
     def find(self, patterns: list[str]) -> list[ByteSource]:
         return [source for pattern in patterns for source in self._find(pattern)]
