@@ -1,0 +1,1 @@
+"""Byte-level BPE with the ids of the `tokenizers` library, in kernels. `encoder.py` is the way in."""
