@@ -138,7 +138,7 @@ def test_added_tokens_normalizers_and_the_prefix_space(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_ends_are_the_librarys(seed):
-    """The library counts characters, and credits a composed one to its first part, so the last step is left open."""
+    """Within ASCII, since the library counts characters. It gives a lone prefix space the next one; we give it none."""
     both, contents = with_added_tokens(Random(seed))
     rows = jumbles(Random(seed), 40, contents * 3)
     ids, ends = both.ours.encode_with_ends(Ragged.from_strings(rows))
@@ -146,8 +146,11 @@ def test_ends_are_the_librarys(seed):
         assert found == sorted(found)
         assert found[-1:] == ([len(row.encode())] if row else [])
         places = list(accumulate((len(c.encode()) for c in row), initial=0))
-        for end, (_, expected) in zip(found, both.library.encode(row, add_special_tokens=False).offsets, strict=True):
-            if end and row[max(expected - 1, 0) : expected + 1].isascii():
+        encoding = both.library.encode(row, add_special_tokens=False)
+        for (start, end), token, (_, expected) in zip(
+            pairwise([0, *found]), encoding.tokens, encoding.offsets, strict=True
+        ):
+            if (token, start) != ("Ġ", end) and row[max(expected - 1, 0) : expected + 1].isascii():
                 assert end == places[expected], ascii(row)
 
 

@@ -85,7 +85,7 @@ def _find(
             for byte in first_bytes:
                 candidates |= matches(text, window, byte)
             while candidates:
-                start = window + np.int64(trailing_zeros(candidates))
+                start = window + int(np.int64(trailing_zeros(candidates)))
                 candidates &= candidates - np.uint64(1)
                 node, end = _longest(text, start, row_end, trie, nodes) if start >= searched else (0, 0)
                 searched, token = end if node else searched, nodes[node]

@@ -5,6 +5,8 @@ word itself and its length. A longer word has a hash there. If the word is long 
 is instead a place in the `spill`, which has the ids and then a long word's bytes.
 """
 
+from typing import Any
+
 import numpy as np
 
 from onthefly.kernels.instructions import copy_sixteen, load_eight
@@ -12,9 +14,19 @@ from onthefly.kernels.kernel import Array, helper
 
 SHORT, INLINE = 15, 3  # the most bytes and ids that a slot holds itself
 SLOT, IDS, COUNT = 8, 4, 7  # its size and its fields, in int32
+# A word of the slice in hand: its key, the first slot where that may be, and what `dropout.py` drew for it.
+WORD = np.dtype(
+    [("low", np.uint64), ("high", np.uint64), ("luck", np.uint64), ("slot", np.uint32), ("drops", np.uint32)]
+)
 WORDS, SPILLED = 0, 1  # in `used`
 _FIRST_BYTES = np.array([[(1 << 8 * min(max(n - skip, 0), 8)) - 1 for skip in (0, 8)] for n in range(17)], np.uint64)
 _STIR, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+
+
+def aligned_zeros(count: int, dtype: np.dtype[Any]) -> Array:
+    """An array that begins with a cache line."""
+    memory = np.zeros(count * dtype.itemsize + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][: count * dtype.itemsize].view(dtype)
 
 
 class WordCache:
@@ -22,9 +34,7 @@ class WordCache:
 
     def __init__(self, tokens: int, token_bytes: int) -> None:
         count = 1 << max(19, (tokens * 5 // 2).bit_length())
-        memory = np.zeros(count * SLOT + 16, np.int32)
-        aligned = -memory.ctypes.data % 64 // 4
-        self.slots = memory[aligned : aligned + count * SLOT]
+        self.slots = aligned_zeros(count * SLOT, np.dtype(np.int32))
         self.spill = np.empty(max(1 << 22, token_bytes), np.int32)
         self.used = np.zeros(2, np.int64)
 

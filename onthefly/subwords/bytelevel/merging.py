@@ -79,7 +79,7 @@ def _join(at: int, whole: int, ranks: Array, pieces: Array, bids: Array, tree: A
     others = _best_in(bids, 0)  # while the two ranks are on their way from memory
     bids[before], bids[np.uint64(at)] = left << 5 | before & 31, right << 5 | at & 31
     if blocks == 1:
-        return min(others, left << 32 | before, right << 32 | at)  # type: ignore[return-value]
+        return min(others, left << 32 | before, right << 32 | at)
     _update(tree, blocks, bids, at)
     for other in (before, gone):
         if other >> 5 != at >> 5:
@@ -107,9 +107,9 @@ def merge_word(
         rank, at = best >> 32, best & 0xFFFFFFFF
         if dropped and merged >= 0 and rank != merged:  # a new round, in which the dropped merges are back
             for i in range(dropped):
-                at = np.int64(pieces[i].dropped)
-                bids[at] = _bid(ranks, pieces, at)
-                _update(tree, blocks, bids, at)
+                back = pieces[i].dropped
+                bids[back] = _bid(ranks, pieces, back)
+                _update(tree, blocks, bids, back)
             best, merged, dropped = tree[1], -1, 0
             continue
         if rank == NO_RANK:

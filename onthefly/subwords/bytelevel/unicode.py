@@ -1,7 +1,7 @@
 """Classes of characters, as the `tokenizers` library knows them.
 
 Its regular expressions, its digits and its normalizers each follow another version of Unicode, and so do Python and
-`regex`. So the classes are stored, as the code points where each begins and ends. `tests/library_unicode.py` writes them.
+`regex`. So `tests/library_unicode.py` stores the classes, as the code points where their ranges begin and end.
 """
 
 import json

@@ -9,6 +9,7 @@ from onthefly.subwords.bytelevel.cache import (
     IDS,
     INLINE,
     SHORT,
+    WORD,
     WordCache,
     enter,
     find_slot,
@@ -19,6 +20,14 @@ from onthefly.subwords.bytelevel.cache import (
     read_ids,
     short_key,
 )
+from onthefly.subwords.bytelevel.dropout import (
+    chances_of,
+    draw_drops,
+    expect_variant,
+    keep_variant,
+    no_variants,
+    read_variant,
+)
 from onthefly.subwords.bytelevel.file import ByteLevelFile
 from onthefly.subwords.bytelevel.merging import merge_word, scratch_for
 from onthefly.subwords.bytelevel.patterns import SMOLLM2
@@ -26,12 +35,11 @@ from onthefly.subwords.bytelevel.ranks import NO_ID, rank_table
 from onthefly.subwords.bytelevel.splitting import WINDOW, find_edges, padded
 from onthefly.subwords.bytelevel.unicode import kinds_of_characters
 from onthefly.tokens.ragged import Ragged
-from onthefly.tokens.random import Random, bits, uniform
+from onthefly.tokens.random import Random
 
 SLICE = 1 << 14  # words
 _LONGEST_CACHED = 256  # bytes; longer words seldom come again
 _AHEAD = 16  # words whose slots are on their way from memory
-_KEY = np.dtype([("low", np.uint64), ("high", np.uint64), ("slot", np.int64)])
 
 
 class WordEncoder:
@@ -41,24 +49,25 @@ class WordEncoder:
         self._file, self._kinds = file, kinds_of_characters(file.pattern == SMOLLM2)
         self._model = file.byte_ids, rank_table(file.left, file.right), file.wholes
         self._cache = WordCache(len(file.spellings), len(file.spellings.values))
-        self._edges, self._keys = np.empty(SLICE + 2 * WINDOW, np.int64), np.zeros(SLICE + 3 * WINDOW, _KEY)
+        self._edges, self._words = np.empty(SLICE + 2 * WINDOW, np.int64), np.zeros(SLICE + 3 * WINDOW, WORD)
+        self._variants = no_variants()
         self._empty_cache()
 
     def encode(self, text: Ragged, dropout: float, random: Random | None) -> Ragged:
         cache, values, size = self._cache, padded(text.values), len(text.values)
         offsets = np.ascontiguousarray(text.offsets, np.int64)
-        ids, id_offsets = np.empty(size + 8, np.int32), np.zeros(len(offsets), np.int64)  # mostly never touched
-        row_keys = np.empty(0, np.uint64) if random is None else random.keys
-        chances = np.cumprod([1.0, *[1.0 - dropout] * _LONGEST_CACHED]) if dropout else np.empty(0)
-        at = row = count = 0
+        ids, id_offsets = np.empty(size + 16, np.int32), np.zeros(len(offsets), np.int64)  # mostly never touched
+        chances, at, row, count = chances_of(dropout), 0, 0, 0
         while at < size:
             if cache.full:
                 self._empty_cache()
             edges = self._edges[: 1 + find_edges(values, offsets, at, self._kinds, self._file.pattern, self._edges)]
-            scratch = scratch_for(_make_keys(values, edges, cache.slots, self._keys))
+            scratch = scratch_for(_make_keys(values, edges, cache.slots, self._words))
+            if random is not None:
+                draw_drops(offsets, edges, row, random.keys, chances, self._words, np.empty(len(edges), np.uint32))
             row, count = _encode_words(
-                values, offsets, edges, self._keys, cache.slots, cache.spill, cache.used, *self._model,
-                chances, row_keys, *scratch, ids, id_offsets, row, count,
+                values, offsets, edges, self._words, cache.slots, cache.spill, cache.used, self._variants,
+                *self._model, chances[1], *scratch, ids, id_offsets, row, count,
             )  # fmt: skip
             at = int(edges[-1])
         id_offsets[row + 1 :] = count
@@ -91,73 +100,80 @@ def _enter_tokens(text: Array, offsets: Array, ids: Array, slots: Array, spill: 
 
 
 @kernel
-def _make_keys(text: Array, edges: Array, slots: Array, keys: Array) -> int:
+def _make_keys(text: Array, edges: Array, slots: Array, words: Array) -> int:
     """Write each word's key and its first slot. Returns the length of the longest word."""
     longest = SHORT
-    for word in range(len(edges) - 1):
-        start, length = edges[word], edges[word + 1] - edges[word]
+    for i in range(len(edges) - 1):
+        start, length = edges[i], edges[i + 1] - edges[i]
         low, high = short_key(text, start, length)
         if length > SHORT:
             low, high = long_key(text, start, length)
             longest = max(longest, length)
-        key = keys[word]
-        key.low, key.high, key.slot = low, high, home(slots, low, high)
+        word = words[i]
+        word.low, word.high, word.slot, word.drops = low, high, home(slots, low, high), 0
     return longest
 
 
 @helper
-def _copy_known(edges: Array, keys: Array, slots: Array, word: int, end: int, out: Array, at: int) -> tuple[int, int]:
-    """Write the ids of words while they are short and in their first slots, as nearly all are, up to the row's end."""
-    while word < end:
-        prefetch(slots, keys[np.uint64(word + _AHEAD)].slot)
-        key = keys[np.uint64(word)]
-        count = slots[np.uint64(key.slot + COUNT)]
-        if not has_key(slots, key.slot, key.low, key.high) or count > INLINE or np.int64(key.high) < 0:
+def _copy_known(
+    words: Array, slots: Array, variants: Array, dropout: bool, i: int, end: int, out: Array, at: int
+) -> tuple[int, int]:
+    """Write the ids of words while they are short and in their first slots, as nearly all are, up to word `end`."""
+    while i < end:
+        word, ahead = words[np.uint64(i)], words[np.uint64(i + _AHEAD)]
+        prefetch(slots, ahead.slot)
+        if dropout:
+            expect_variant(variants, ahead)
+        count = slots[np.uint64(word.slot + COUNT)]
+        if (
+            word.drops
+            or not has_key(slots, word.slot, word.low, word.high)
+            or count > INLINE
+            or np.int64(word.high) < 0
+        ):
             break
-        copy_sixteen(slots, key.slot + IDS, out, at)
-        word, at = word + 1, at + count
-    return word, at
+        copy_sixteen(slots, word.slot + IDS, out, at)
+        i, at = i + 1, at + count
+    return i, at
 
 
 @kernel
 def _encode_words(
-    text: Array, offsets: Array, edges: Array, keys: Array, slots: Array, spill: Array, used: Array,
-    byte_ids: Array, ranks: Array, wholes: Array, chances: Array, row_keys: Array,
+    text: Array, offsets: Array, edges: Array, words: Array, slots: Array, spill: Array, used: Array, variants: Array,
+    byte_ids: Array, ranks: Array, wholes: Array, survival: float,
     pieces: Array, bids: Array, tree: Array, out: Array, out_offsets: Array, row: int, at: int,
 ) -> tuple[int, int]:  # fmt: skip
-    """Write the ids of the words between `edges` from `out[at]` on. Returns the row and the place that it reached.
-
-    With dropout, `chances[n]` is the chance that n merges survive. If all of a word's do, its cached ids are right.
-    """
-    word = row_end = 0
-    while word < len(edges) - 1:
-        if word == row_end:
-            while offsets[row + 1] <= edges[word]:
+    """Write the ids of the words between `edges` from `out[at]` on. Returns the row and the place that it reached."""
+    i = row_end = 0
+    while i < len(edges) - 1:
+        if i == row_end:
+            while offsets[row + 1] <= edges[i]:
                 row += 1
                 out_offsets[row] = at
             while row_end < len(edges) - 1 and edges[np.uint64(row_end)] < offsets[row + 1]:
                 row_end += 1
-        if not len(chances):
-            word, at = _copy_known(edges, keys, slots, word, row_end, out, at)
-            if word == row_end:
-                continue
-        prefetch(slots, keys[np.uint64(word + _AHEAD)].slot)
-        start, end, key = edges[np.uint64(word)], edges[np.uint64(word + 1)], keys[np.uint64(word)]
-        length, luck = end - start, np.uint64(0)
-        slot = find_slot(text, start, length, key.low, key.high, slots, spill)
-        if is_taken(slots, slot):
-            count = read_ids(slots, slot, spill, length, out, at)
-        else:
-            count = merge_word(text[start:end], byte_ids, ranks, wholes, 1.0, luck, pieces, bids, tree, out[at:])
-            if length <= _LONGEST_CACHED:
-                enter(text, start, length, key.low, key.high, out[at : at + count], slots, slot, spill, used)
-        if len(chances):
-            luck, merges = bits(row_keys[row], start - offsets[row]), length - count
-            if merges >= len(chances) or uniform(luck, 0) >= chances[np.uint64(merges)]:
+        i, at = _copy_known(words, slots, variants, survival < 1, i, row_end, out, at)
+        if i == row_end:
+            continue
+        word, start, end = words[np.uint64(i)], edges[np.uint64(i)], edges[np.uint64(i + 1)]
+        if word.drops:
+            count = read_variant(variants, word, out, at)
+            if count < 0:
                 count = merge_word(
-                    text[start:end], byte_ids, ranks, wholes, chances[1], luck, pieces, bids, tree, out[at:]
+                    text[start:end], byte_ids, ranks, wholes, survival, word.luck, pieces, bids, tree, out[at:]
                 )
-        word, at = word + 1, at + count
+                keep_variant(variants, word, out, at, count)
+        else:
+            slot = find_slot(text, start, end - start, word.low, word.high, slots, spill)
+            if is_taken(slots, slot):
+                count = read_ids(slots, slot, spill, end - start, out, at)
+            else:
+                count = merge_word(
+                    text[start:end], byte_ids, ranks, wholes, 1.0, word.luck, pieces, bids, tree, out[at:]
+                )
+                if end - start <= _LONGEST_CACHED:
+                    enter(text, start, end - start, word.low, word.high, out[at : at + count], slots, slot, spill, used)
+        i, at = i + 1, at + count
     return row, at
 
 
