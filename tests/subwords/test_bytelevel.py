@@ -21,7 +21,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers
 
 from onthefly.subwords.bytelevel.encoder import open_byte_level
 from onthefly.subwords.bytelevel.file import read_file
-from onthefly.subwords.bytelevel.normalizing import FORMS, normalized
+from onthefly.subwords.bytelevel.normalizing import FORMS, normalized_rows
 from onthefly.subwords.bytelevel.splitting import find_edges, padded
 from onthefly.subwords.bytelevel.unicode import TABLE, kinds_of_characters, ranges_of
 from onthefly.tokens.ragged import Ragged
@@ -99,9 +99,11 @@ def test_normal_forms_are_the_librarys(form):
     active = [c for c in library_unicode.CHARACTERS if unicodedata.combining(c) or unicodedata.decomposition(c)]
     marks = [c for c in active if unicodedata.combining(c)]
     characters = library_unicode.CHARACTERS if EVERYTHING else active
-    rows = [f"{c} a{c}\u0323 {unicodedata.normalize('NFD', c)}{random.choice(marks)}\u0301" for c in characters]
-    for row in rows + jumbles(random, 500):
-        assert normalized(row, form) == library.normalize_str(row), ascii(row)
+    rows = [f"{c} a{c}\u0323 {unicodedata.normalize('NFD', c)} {c}{random.choice(marks)}" for c in characters]
+    rows += ["a" + "".join(random.choices(of, k=3000)) for of in ("\u0301\u0323\u0344\u0f73", "\u0301\u0323é한ﬁ")]
+    rows = [part for row in rows for part in row.split(" ")] + jumbles(random, 500)
+    for row, found in zip(rows, normalized_rows(Ragged.from_strings(rows), form)[0].strings(), strict=True):
+        assert found == library.normalize_str(row), ascii(row)
 
 
 def with_added_tokens(random):
@@ -208,7 +210,6 @@ def added(content, **flags):
     ("change", "reason"),
     [
         (lambda file: file["model"].update(type="Unigram"), "not BPE"),
-        (lambda file: file["model"].update(dropout=0.1), "dropout"),
         (lambda file: file["model"].update(end_of_word_suffix="</w>"), "end_of_word_suffix"),
         (lambda file: file["model"]["vocab"].update(gap=5000), "gaps"),
         (lambda file: file["model"]["vocab"].pop("a"), "bytes have no token"),

@@ -10,7 +10,7 @@ import numpy as np
 from onthefly.kernels.instructions import matches, trailing_zeros
 from onthefly.kernels.kernel import Array, helper, kernel
 from onthefly.subwords.bytelevel.file import AddedToken
-from onthefly.subwords.bytelevel.patterns import character, run_end
+from onthefly.subwords.bytelevel.patterns import character_at, run_end
 from onthefly.subwords.bytelevel.splitting import WINDOW, padded
 from onthefly.subwords.bytelevel.unicode import SPACE, kinds_of_characters
 from onthefly.subwords.pairs import ABSENT, table_of, value_of
@@ -65,7 +65,7 @@ def _spaces_start(text: Array, at: int, limit: int, kinds: Array) -> int:
         before = at - 1
         while before > limit and text[before] & 0xC0 == 0x80:
             before -= 1
-        if not character(text, before, at, kinds)[0] & SPACE:
+        if not character_at(text, before, at, kinds)[0] & SPACE:
             break
         at = before
     return at

@@ -33,9 +33,9 @@ class WordCache:
     """The arrays of the table, for a vocabulary that may be entered whole: 32 MB, or 48 MB for a large one."""
 
     def __init__(self, tokens: int, token_bytes: int) -> None:
-        count = 1 << max(19, (tokens * 5 // 2).bit_length())
+        count = 1 << (2 * (tokens + 150_000)).bit_length()
         self.slots = aligned_zeros(count * SLOT, np.dtype(np.int32))
-        self.spill = np.empty(max(1 << 22, token_bytes), np.int32)
+        self.spill = np.empty((1 << 22) + token_bytes, np.int32)
         self.used = np.zeros(2, np.int64)
 
     @property

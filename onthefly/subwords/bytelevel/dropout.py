@@ -65,7 +65,7 @@ def draw_drops(
 @helper
 def _place(word: Any) -> int:
     code = (np.uint64(word.slot) << np.uint64(32) | word.drops) * np.uint64(0x9E3779B97F4A7C15)
-    return np.int64(code >> np.uint64(47)) * (word.drops != 0)  # type: ignore[no-any-return]
+    return np.int64(code >> np.uint64(47)) * (word.drops != 0)
 
 
 @helper
@@ -81,7 +81,7 @@ def read_variant(variants: Array, word: Any, out: Array, at: int) -> int:
         return -1
     for i in range(_MOST_IDS):
         out[np.uint64(at + i)] = variant.ids[i]
-    return variant.count  # type: ignore[no-any-return]
+    return variant.count
 
 
 @helper

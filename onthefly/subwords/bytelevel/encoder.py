@@ -47,7 +47,7 @@ def open_byte_level(content: bytes) -> "ByteLevelBpe | str":
 class ByteLevelBpe:
     """Gives the ids of the library's `encode(text, add_special_tokens=False)` with `encode_special_tokens`.
 
-    The file's `truncation` and `padding` are not applied. One thread at a time may use an encoder.
+    The file's `truncation`, `padding` and `dropout` are not applied. One thread at a time may use an encoder.
     """
 
     def __init__(self, file: ByteLevelFile) -> None:

@@ -106,7 +106,7 @@ def _form(normalizer: Json | None) -> Form | None:
 
 
 def _check_options(model: Json, every_byte: bool) -> None:
-    for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
+    for option in ("continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(option):
             raise Unsupported(f"its model sets {option}")
     if not every_byte and (model.get("unk_token") is not None or model.get("byte_fallback")):

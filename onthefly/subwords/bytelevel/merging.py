@@ -79,12 +79,12 @@ def _join(at: int, whole: int, ranks: Array, pieces: Array, bids: Array, tree: A
     others = _best_in(bids, 0)  # while the two ranks are on their way from memory
     bids[before], bids[np.uint64(at)] = left << 5 | before & 31, right << 5 | at & 31
     if blocks == 1:
-        return min(others, left << 32 | before, right << 32 | at)
+        return min(others, left << 32 | before, right << 32 | at)  # type: ignore[return-value]
     _update(tree, blocks, bids, at)
     for other in (before, gone):
         if other >> 5 != at >> 5:
             _update(tree, blocks, bids, other)  # type: ignore[arg-type]
-    return tree[1]  # type: ignore[no-any-return]
+    return tree[1]
 
 
 @kernel

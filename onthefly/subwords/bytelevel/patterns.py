@@ -25,7 +25,7 @@ _LONG_S = 0xC5BF  # in UTF-8; the only character beyond ASCII that folds to a le
 
 
 @helper
-def character(text: Array, at: int, end: int, kinds: Array) -> tuple[int, int]:
+def character_at(text: Array, at: int, end: int, kinds: Array) -> tuple[int, int]:
     """The kind of the character at a place, or 0 at the end, and the place after it."""
     if at >= end:
         return 0, at
@@ -43,7 +43,7 @@ def character(text: Array, at: int, end: int, kinds: Array) -> tuple[int, int]:
 def run_end(text: Array, at: int, end: int, kinds: Array, wanted: int) -> int:
     """The end of the characters that have a bit of `wanted`."""
     while True:
-        kind, after = character(text, at, end, kinds)
+        kind, after = character_at(text, at, end, kinds)
         if not kind & wanted:
             return at
         at = after
@@ -67,7 +67,7 @@ def _spaces_end(text: Array, start: int, end: int, kinds: Array, pattern: int) -
     """White space ends with its last line break, in the newer patterns, or leaves a character to the next word."""
     at = last = line = start
     while True:
-        kind, after = character(text, at, end, kinds)
+        kind, after = character_at(text, at, end, kinds)
         if not kind & SPACE:
             break
         last, at = at, after
@@ -83,7 +83,7 @@ def _cased_end(text: Array, start: int, end: int, kinds: Array) -> int:
     """The end of o200k's letters: capitals and then small ones, where caseless ones and marks count as both."""
     at = caseless = start
     while True:
-        kind, after = character(text, at, end, kinds)
+        kind, after = character_at(text, at, end, kinds)
         if not kind & UPPER:
             break
         at = after
@@ -100,8 +100,8 @@ def word_end(text: Array, start: int, end: int, kinds: Array, pattern: int) -> i
     at = _contraction_end(text, start, end, pattern >= LLAMA3)
     if at > start and pattern != O200K:
         return at
-    kind, second = character(text, start, end, kinds)
-    following, at = character(text, second, end, kinds)
+    kind, second = character_at(text, start, end, kinds)
+    following, at = character_at(text, second, end, kinds)
     letters = UPPER | LOWER if pattern == O200K else LETTER
     joining = letters | OTHER | (NUMBER if pattern == GPT2 else 0)
     any_prefix = pattern >= LLAMA3 and following & letters and not kind & (letters | NUMBER | NEWLINE)
@@ -113,7 +113,7 @@ def word_end(text: Array, start: int, end: int, kinds: Array, pattern: int) -> i
         return _contraction_end(text, _cased_end(text, start, end, kinds), end, True)
     if kind == NUMBER and pattern != GPT2:
         for _ in range(2 if pattern in (LLAMA3, O200K) else 0):
-            following, at = character(text, second, end, kinds)
+            following, at = character_at(text, second, end, kinds)
             second = at if following == NUMBER else second
         return second
     at = run_end(text, second, end, kinds, kind & (LETTER | NUMBER | OTHER))
