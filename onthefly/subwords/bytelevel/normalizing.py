@@ -30,7 +30,7 @@ _SUSPECT = 255  # in place of a combining class
 def _stretch() -> re.Pattern[str]:
     """Matches what can be normalized apart from the rest. Nothing combines with an ASCII character after it."""
     ranges = "".join(f"{chr(start)}-{chr(end - 1)}" for start, end in ranges_of("normalizable") if start > 127)
-    return re.compile(f"[ -~]?[{ranges}]+")
+    return re.compile(rf"[ -~]?(?![\0-\x7f])[{ranges}]+")  # the look ahead spares ASCII the long list
 
 
 def _normal(stretch: str, form: Form) -> str:
