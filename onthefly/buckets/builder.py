@@ -17,9 +17,7 @@ from onthefly.config.stream import BatchOptions
 from onthefly.config.vocabulary_files import vocabulary_files
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import key_of
-from onthefly.tokens.reserved import BOS
 from onthefly.tokens.scheme import SIDES, Pair, SideName
-from onthefly.tokens.vocabulary import Vocabulary
 
 
 class Builder:
@@ -32,7 +30,11 @@ class Builder:
         self._numbers = {name: number for number, name in enumerate(pipeline.chains)}
         encode = src.encoder(pipeline.symbols)
         self._encoders = Pair(encode, encode if tgt is src else tgt.encoder(pipeline.symbols))
-        self._frame = [start_id(tgt, config.decoder_start_token)], [tgt.eos]
+        self._start, self._frames = (
+            tgt.start(config.decoder_start_token),
+            {name: plan.frame(name) for name in pipeline.chains},
+        )
+        self._masked = any(chains[0].masked for chains in pipeline.chains.values())
         self._size = config.batch_size if self._training else config.valid_batch_size or config.batch_size
         self._fields = sorted({field for name in pipeline.chains for field in config.data[name].fields})
         self._aligned = any(config.data[name].aligned for name in pipeline.chains)
@@ -52,7 +54,7 @@ class Builder:
                     chunk = self.fitting(name, chunk, tally)
                     parts.append(self.encode(name, chunk, tally))
                 if check:
-                    check.add(chunk, parts[-1].bare_ids(), self.pipeline.chains[name][order.stage].schemes)
+                    check.add(chunk, self.bare_ids(name, parts[-1]), self.pipeline.chains[name][order.stage].schemes)
         if check:
             check.judge(vocabulary_files(self._plan.config))
         if not any(map(len, parts)):
@@ -69,7 +71,7 @@ class Builder:
         if not self._training or not limits:
             return chunk
         target = chunk.tgt if options.has_target else chunk.src
-        fits = np.maximum(chunk.src.lengths, target.lengths + 2) <= min(limits)
+        fits = np.maximum(chunk.src.lengths, target.lengths + sum(self._frames[name])) <= min(limits)
         reason = "longer than pack" if min(limits) == options.pack else "longer than batch_size"
         tally.add(len(chunk) - fits.sum(), name, "dropped", reason)
         return chunk.keep(fits)
@@ -81,11 +83,20 @@ class Builder:
         for side, symbols, encode, vocabulary in zip(SIDES, tokens, self._encoders, self._plan.vocabs, strict=True):
             if symbols is not None:
                 ids[side] = Ragged(encode(symbols.values), symbols.offsets)
-                tally.add(np.count_nonzero(ids[side].values == vocabulary.unk), name, "unknown")
-        ids["tgt"] = ids["tgt"].framed(*self._frame)
+                tally.add(np.count_nonzero(vocabulary.is_unknown(ids[side].values)), name, "unknown")
+        before, after = frame = self._frames[name]
+        ids["tgt"] = ids["tgt"].framed(self._start * before, [self._plan.vocabs.tgt.eos] * after)
         corpus, symbol_count = self._numbers[name], len(self.pipeline.symbols)
-        part = EncodedChunk(chunk, ids, corpus, symbol_count, self._options, self._aligned, self._fields)
+        part = EncodedChunk(
+            chunk, ids, corpus, symbol_count, self._options, self._aligned, self._fields, frame, self._masked
+        )
         return Examples.of(computed(part), chunk.random.keys)
+
+    def bare_ids(self, name: str, examples: Examples) -> Pair[Ragged]:
+        """One id for each token of the chunk. The `src` of a language model's chunk is the `tgt` of its batch."""
+        framed, (before, after) = examples.ragged["tgt"], self._frames[name]
+        tgt = framed.slices(framed.offsets[:-1] + before, framed.lengths - before - after)
+        return Pair(examples.ragged.get("src", tgt), tgt)
 
     def _batch(self, examples: Examples, key: int, tally: Tally) -> Bucket:
         arrangement = Arrangement.of(examples, self._options, self._size, key if self._training else None)
@@ -99,7 +110,3 @@ class Builder:
     def _unknown_check(self) -> UnknownCheck:
         config = self._plan.config
         return UnknownCheck(self._plan.vocabs, self.pipeline.symbols, config.has_target, config.max_unknown_rate)
-
-
-def start_id(vocabulary: Vocabulary, token: str) -> int:
-    return vocabulary.bos if token == BOS else vocabulary.ids.get(token, vocabulary.eos)

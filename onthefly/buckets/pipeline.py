@@ -11,6 +11,7 @@ from onthefly.chain.chain import Chain, finished
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
 from onthefly.chain.tally import Tally
+from onthefly.chain.text import to_words
 from onthefly.chain.transform import Context, Joiner, Mode
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
@@ -21,6 +22,7 @@ from onthefly.tokens.symbols import Symbols
 from onthefly.tokens.vocabulary import Vocabulary
 
 CHUNK_LINES = 4096  # few enough that a chunk's arrays stay in the processor's cache
+CHUNK_BYTES = 2 << 20  # of text, on average
 
 
 class Pipeline:
@@ -39,10 +41,13 @@ class Pipeline:
     ) -> None:
         self.recipe, self.mode, self._location = recipe, mode, location or Location()
         self.symbols = Symbols(recipe.reserved)
-        context = Context(
-            mode, self.symbols, recipe.assets, UNSEGMENTED, vocabs, recipe.config.has_target, location=self._location
-        )
-        self.chains = {name: [Chain(name, steps, context) for steps in recipe.steps[name]] for name in names}
+        config = recipe.config
+        context = Context(mode, self.symbols, recipe.assets, UNSEGMENTED, vocabs, config.has_target)
+        context = replace(context, location=self._location, specials=config.default_specials)
+        self.chains = {
+            name: [Chain(name, steps, replace(context, frame=sum(recipe.frame(name)))) for steps in recipe.steps[name]]
+            for name in names
+        }
         self.symbols.keep()
         self._groups: dict[str, Array | None] = {}
 
@@ -51,6 +56,10 @@ class Pipeline:
         groups = self.groups(name)
         return self.recipe.corpora[name].size if groups is None else len(groups) - 1
 
+    def chunk_size(self, name: str) -> int:
+        """The units that are transformed at one time."""
+        return _fitting_a_chunk(self.size(name), self.recipe.corpora[name].text_bytes)
+
     def groups(self, name: str) -> Array | None:
         """The first row of each group, and the number of rows; or None if the corpus's lines are not joined."""
         if name not in self._groups:
@@ -58,7 +67,9 @@ class Pipeline:
             self._groups[name] = None
             if joiner is not None:
                 config = self.recipe.config
-                key = digest([steps[0].name, steps[0].values, config.is_reversed(name), config.has_target])
+                key = digest(
+                    [steps[0].name, steps[0].values, config.is_reversed(name), self.chains[name][0].reads_pairs]
+                )
                 self._groups[name] = self.recipe.corpora[name].table(key, lambda: self._group_starts(name, joiner))
         return self._groups[name]
 
@@ -72,8 +83,9 @@ class Pipeline:
 
     def chunks(self, name: str, stage: int, seed: int, units: Array, epochs: Array, tally: Tally) -> Iterator[Chunk]:
         """The finished examples. The symbols of one chunk are valid until the next is asked for."""
-        for first in range(0, len(units), CHUNK_LINES):
-            part = slice(first, first + CHUNK_LINES)
+        size = self.chunk_size(name)
+        for first in range(0, len(units), size):
+            part = slice(first, first + size)
             yield finished(self.run(name, stage, seed, units[part], epochs[part], tally))
 
     def run(
@@ -85,14 +97,14 @@ class Pipeline:
         tally.add(len(units), name, "lines")
         chain, groups = self.chains[name][stage], self.groups(name)
         if groups is None:
-            chunk, skipped = self._read(name, seed, units, epochs, tally)
+            chunk, skipped = self._read(chain, seed, units, epochs, tally)
             chunk = chunk.keep(~skipped)
             yield "read", chunk
         else:
             sizes = groups[units + 1] - groups[units]
             members = Ragged.from_lengths(np.repeat(groups[units], sizes), sizes)
             lines, skipped = self._read(
-                name, seed, members.values + members.positions(), np.repeat(epochs, sizes), tally
+                chain, seed, members.values + members.positions(), np.repeat(epochs, sizes), tally
             )
             yield "read", lines
             joined = chain.join(lines, members.offsets, tally)
@@ -104,31 +116,32 @@ class Pipeline:
 
     def transform(self, name: str, stage: int, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
         """The part of `run` that follows reading and joining."""
-        chunk = self._without_empty(name, chunk, tally, fatal=self.recipe.config.skip_empty_level == "error")
-        for label, chunk in self.chains[name][stage].run(chunk, tally):  # noqa: B020
+        config, chain = self.recipe.config, self.chains[name][stage]
+        chunk = self._without_empty(name, chunk, tally, chain.reads_pairs, fatal=config.skip_empty_level == "error")
+        for label, chunk in chain.run(chunk, tally):  # noqa: B020
             yield label, chunk
-        config = self.recipe.config
-        chunk = self._without_empty(name, chunk, tally, fatal=False)
+        chunk = self._without_empty(name, chunk, tally, config.has_target, fatal=False)
         yield "final", chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
 
-    def from_text(self, name: str, seed: int, text: Pair[Ragged], line: Array, epoch: Array) -> Chunk:
-        """Lines of UTF-8 as words, keyed as those lines of that corpus are. A side that is both is split once."""
-        src = self.symbols.words(text.src)
-        if not self.recipe.config.has_target:
+    def from_text(self, chain: Chain, seed: int, text: Pair[Ragged], line: Array, epoch: Array) -> Chunk:
+        """Lines of UTF-8 for a chain, keyed as those lines of its corpus are. A side that is both is split once."""
+        src = chain.side_of(text.src)
+        if not chain.reads_pairs:
             tgt = Ragged.empty(len(src))
         else:
-            tgt = src if text.tgt is text.src else self.symbols.words(text.tgt)
-        random = Random.from_key(key_of(seed, name), epoch).child(line)
+            tgt = src if text.tgt is text.src else chain.side_of(text.tgt)
+        random = Random.from_key(key_of(seed, chain.corpus), epoch).child(line)
         return Chunk(src, tgt, line, epoch, random, np.arange(len(src)), text, {})
 
-    def _read(self, name: str, seed: int, rows: Array, epochs: Array, tally: Tally) -> tuple[Chunk, Array]:
+    def _read(self, chain: Chain, seed: int, rows: Array, epochs: Array, tally: Tally) -> tuple[Chunk, Array]:
         """The lines, and which of them cannot be used. Those are empty, and are counted here."""
+        name = chain.corpus
         with tally.timing("reading"):
-            lines = self.recipe.corpora[name].read(rows)
+            lines = self.recipe.corpora[name].read(rows, raw=chain.keeps_whitespace)
         with tally.timing("splitting words"):
             text = Pair(lines.src, lines.src if lines.tgt is None else lines.tgt)
             reverse = self.recipe.config.is_reversed(name)
-            chunk = self.from_text(name, seed, text.swapped() if reverse else text, rows + 1, epochs)
+            chunk = self.from_text(chain, seed, text.swapped() if reverse else text, rows + 1, epochs)
         if lines.links is not None:
             links = lines.links
             chunk = chunk.with_links(links)
@@ -139,9 +152,9 @@ class Pipeline:
             skipped |= chosen
         return replace(chunk, fields=lines.fields), skipped
 
-    def _without_empty(self, name: str, chunk: Chunk, tally: Tally, fatal: bool) -> Chunk:
+    def _without_empty(self, name: str, chunk: Chunk, tally: Tally, pairs: bool, fatal: bool) -> Chunk:
         filled = chunk.src.lengths > 0
-        if self.recipe.config.has_target:
+        if pairs:
             filled &= chunk.tgt.lengths > 0
         if fatal and not filled.all():
             where = self.recipe.corpora[name].where(int(chunk.line[~filled][0]) - 1)
@@ -152,16 +165,22 @@ class Pipeline:
     def _group_starts(self, name: str, joiner: Joiner) -> Iterator[Array]:
         """Groups depend on neither the seed nor the corpus's name, so the cache can keep them."""
         size = self.recipe.corpora[name].size
+        step = _fitting_a_chunk(size, self.recipe.corpora[name].text_bytes)
 
         def blocks() -> Iterator[Chunk]:
-            for first in range(0, size, CHUNK_LINES):
+            for first in range(0, size, step):
                 self.symbols.trim()
-                rows = np.arange(first, min(size, first + CHUNK_LINES))
-                chunk, _ = self._read(name, 0, rows, np.zeros_like(rows), Tally())
+                rows = np.arange(first, min(size, first + step))
+                chunk, _ = self._read(self.chains[name][0], 0, rows, np.zeros_like(rows), Tally())
+                chunk = chunk.with_sides(to_words(chunk.src, self.symbols), to_words(chunk.tgt, self.symbols))
                 yield replace(chunk, source=rows, random=Random.from_key(key_of("groups"), rows))
 
         yield from joiner.group_starts(blocks())
         yield np.array([size])
+
+
+def _fitting_a_chunk(units: int, text_bytes: int) -> int:
+    return max(1, min(CHUNK_LINES, CHUNK_BYTES * units // max(1, text_bytes)))
 
 
 def _joined_text(lines: Ragged, offsets: Array) -> Ragged:

@@ -2,21 +2,20 @@
 
 import hashlib
 import json
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from onthefly.buckets.suitability import check_corpus
 from onthefly.chain.assets import Assets
-from onthefly.chain.step import Step
+from onthefly.chain.step import Step, frame_of, keeper, template_of
+from onthefly.chain.transform import Joiner
 from onthefly.config.chains import steps_of
 from onthefly.config.schema import Config
 from onthefly.corpus.corpus import Corpus, open_corpus
 from onthefly.user_code import definition_of, files_of, import_object
-
-log = logging.getLogger(__name__)
 
 
 class Code(NamedTuple):
@@ -47,8 +46,24 @@ class Recipe:
 
     @cached_property
     def reserved(self) -> list[str]:
-        added = {token for step in self.all_steps() for token in step.kind.reserves(step.options)}
+        added = {token for stages in self.steps.values() for steps in stages for token in self._reserved_by(steps)}
         return list(dict.fromkeys([*self.config.default_specials, *sorted(added)]))
+
+    def keeps_whitespace(self, name: str) -> bool:
+        return any(map(keeper, self.steps[name]))
+
+    def frame(self, name: str) -> tuple[int, int]:
+        """How many tokens a batch adds before and after each target of a corpus."""
+        return frame_of(self.steps[name][0], self.config.decoder_start_token)
+
+    def _reserved_by(self, steps: list[Step]) -> Iterator[str]:
+        tokenizer = keeper(steps)
+        for step in steps:
+            if not (tokenizer and issubclass(step.kind, Joiner)):  # which then joins with white space
+                yield from step.kind.reserves(step.options)
+        if tokenizer and template_of(steps):  # so that no noise touches a turn token
+            own = tokenizer.kind.own_vocabulary(tokenizer.options, self.assets, "src")
+            yield from own.reserved if own else ()
 
     def edited_transforms(self) -> list[str]:
         """The user's transforms whose files are no longer what they were when the recipe was made."""
@@ -64,10 +79,9 @@ def open_recipe(config: Config, assets: Assets | None = None) -> Recipe:
     if ":" in config.mixing:
         own[config.mixing] = import_object(config.mixing)
     code = {name: Code.of(name, value) for name, value in own.items()}  # now, while the files hold what was imported
+    for name in names:
+        check_corpus(config, name, steps[name])
     corpora = {name: open_corpus(name, config.data[name], config) for name in names}
-    for name, entry in config.data.items():
-        if not config.has_target and entry.parallel and entry.path_tgt != entry.path_src:
-            log.warning('corpus "%s": model_task: lm reads only the source side.', name)
     return Recipe(config, corpora, assets or Assets(), steps, code, os.getcwd())
 
 

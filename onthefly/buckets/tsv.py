@@ -8,8 +8,10 @@ from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
 from onthefly.chain.tally import Tally
 from onthefly.kernels.kernel import Array
+from onthefly.subwords.joining import VISIBLE
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import sides_of
+from onthefly.tokens.symbols import SymbolMap
 
 TAB, LF, CR, SPACE = b"\t\n\r "
 NO_BREAK_SPACE = "\u00a0".encode()
@@ -22,6 +24,10 @@ class TsvBuilder:
         self._config, self._names = plan.config, plan.config.names("train")
         self._pipeline = plan.pipeline("train", location)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
+        symbols = self._pipeline.symbols
+        self._visible = SymbolMap(
+            symbols, lambda new: symbols.intern(each.translate(VISIBLE) for each in symbols.strings(new))
+        )
 
     def __call__(self, order: Order) -> Bucket:
         tally = Tally()
@@ -41,6 +47,10 @@ class TsvBuilder:
         units, epochs = self._pipeline.draw(name, order.seed, *order.spans[name])
         texts, keys, tokens = [], [], []
         for chunk in self._pipeline.chunks(name, order.stage, order.seed, units, epochs, tally):
+            if self._pipeline.chains[name][order.stage].keeps_whitespace:
+                chunk = chunk.with_sides(
+                    *(side.with_values(self._visible(side.values)) for side in (chunk.src, chunk.tgt))
+                )
             texts.append(self._text(chunk))
             keys.append(chunk.random.fork("place in the stream").keys)
             tokens.append(chunk.src.lengths + chunk.tgt.lengths)

@@ -5,16 +5,20 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from onthefly.chain.chunk import Chunk
-from onthefly.chain.step import Step, schemes_along
+from onthefly.chain.spacing import on_words
+from onthefly.chain.step import Step, keeper, schemes_along, template_of
 from onthefly.chain.tally import Tally
+from onthefly.chain.text import Spelling, to_words, without_blanks
 from onthefly.chain.transform import Context, Joiner, Mode, Transform, When
 from onthefly.errors import ConfigError, OnTheFlyError, TransformError
 from onthefly.kernels.kernel import Array
+from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SIDES, Pair
 
 RUNS_IN: dict[When, tuple[Mode, ...]] = {
@@ -25,16 +29,31 @@ RUNS_IN: dict[When, tuple[Mode, ...]] = {
 
 
 class Chain:
-    """The transforms of one corpus that run in the mode of `context`, whose `vocabs` are those of the final sides."""
+    """The transforms of one corpus that run in the mode of `context`, whose `vocabs` are those of the final sides.
+
+    The sides are text up to the last step that needs text, and words from the start if there is none.
+    """
 
     def __init__(self, corpus: str, steps: Sequence[Step], context: Context) -> None:
         self.corpus, self._steps, self._context, self._location = corpus, steps, context, context.location
         *self._schemes_before, self.schemes = schemes_along(steps)
+        tokenizer, template = keeper(steps), template_of(steps)
+        self.keeps_whitespace, self.masked = tokenizer is not None, template is not None
+        self._text_steps = steps.index(last) + 1 if (last := tokenizer or template) else 0
+        self._pair_steps = steps.index(template) + 1 if template and template.kind.reads == "pairs" else 0
+        self.reads_pairs = context.has_target or (self._pair_steps > 0 and context.mode != "translate")
+        self._context = replace(context, tokenizer=tokenizer and tokenizer.options, templated=self.masked)
+        spelled_out = partial(tokenizer.kind.spells_out, tokenizer.options, context.assets) if tokenizer else None
+        self._spelling = Spelling(context.symbols, self.keeps_whitespace, spelled_out or (lambda token: False))
         self.transforms = [
             (step.label, self._make(number))
             for number, step in enumerate(steps)
             if context.mode in RUNS_IN[step.kind.when]
         ]
+
+    def side_of(self, text: Ragged) -> Ragged:
+        """Lines of UTF-8 as the first step takes them."""
+        return without_blanks(text) if self._text_steps else self._context.symbols.words(text)
 
     def swaps_from(self, number: int) -> bool:
         """Whether the source before this step ends up as the target."""
@@ -55,6 +74,10 @@ class Chain:
     def _make(self, number: int) -> Transform:
         step, vocabs, final = self._steps[number], self._context.vocabs, self.schemes
         context = replace(self._context, schemes=self._schemes_before[number], counts=Counter())
+        if number < self._text_steps:
+            context = replace(context, spelling=self._spelling)
+        if number < self._pair_steps:
+            context = replace(context, has_target=self.reads_pairs)
         if self.swaps_from(number):
             vocabs, final = vocabs and vocabs.swapped(), final.swapped()
             # The text to translate is on the target side until it is swapped.
@@ -90,7 +113,7 @@ class Chain:
                 self._location.place = self.corpus, label
                 started = time.perf_counter()
                 try:
-                    result = transform(chunk, chunk.random.fork(label))
+                    result = self._apply(label, transform, chunk)
                 except Exception as error:
                     raise self._blame(label, transform, chunk, error) from error
                 tally.seconds[label] += time.perf_counter() - started
@@ -98,6 +121,19 @@ class Chain:
                 chunk = result
             yield label, chunk
         self._location.place = self.corpus, ""
+
+    def _apply(self, label: str, transform: Transform, chunk: Chunk) -> Chunk:
+        random, spelling = chunk.random.fork(label), transform.context.spelling
+        if spelling and not transform.takes_text:
+            return on_words(transform, spelling, chunk, random)
+        result = transform(chunk, random)
+        if transform.fills_template and not self.keeps_whitespace:
+            return result.with_sides(to_words(result.src, transform.symbols, masked=True))
+        if self.masked and not spelling and result.src.origin is None:
+            raise ConfigError(
+                "it lost the loss mask. Change sides only by the methods of Ragged, which carry it along."
+            )
+        return result
 
     def _count(self, label: str, transform: Transform, before: Chunk, after: Chunk, tally: Tally, dropped: int) -> None:
         tally.add(dropped, self.corpus, "dropped", label)
@@ -112,7 +148,7 @@ class Chain:
         while not line and len(chunk) > 1:
             for half in map(chunk.select, np.array_split(np.arange(len(chunk)), 2)):
                 try:
-                    transform(half, half.random.fork(label))
+                    self._apply(label, transform, half)
                 except Exception as again:
                     chunk, error = half, again
                     break
@@ -132,6 +168,8 @@ def _dropped(before: Chunk, after: Chunk) -> int:
     """How many examples left no trace. One may have become several."""
     if after.source is before.source:
         return 0
+    if len(after.text.src) != len(before.text.src):  # a function has set the text
+        return max(len(before) - len(after), int(np.count_nonzero(~np.isin(before.line, after.line))))
     survives = np.zeros(len(before.text.src), bool)
     survives[after.source] = True
     return max(len(before) - len(after), int(np.count_nonzero(~survives[before.source])))

@@ -14,7 +14,7 @@ from onthefly.tokens.scheme import Pair, SideName
 class Chunk:
     """Examples of one corpus. Where there is no target, as in a language model, `tgt` has empty rows."""
 
-    src: Ragged  # int32 symbols
+    src: Ragged  # int32 symbols, or text; see `text.py`
     tgt: Ragged
     line: Array  # int64 [examples], from 1
     epoch: Array  # int64 [examples], from 0

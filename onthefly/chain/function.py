@@ -12,6 +12,9 @@ import numpy as np
 from pydantic import PydanticUserError, create_model
 
 from onthefly.chain.chunk import Chunk
+from onthefly.chain.editing import with_new_texts
+from onthefly.chain.spacing import origins, respaced
+from onthefly.chain.text import to_words
 from onthefly.chain.transform import Transform, When
 from onthefly.errors import ConfigError
 from onthefly.kernels.kernel import Array
@@ -33,7 +36,7 @@ class Example:
     tgt: list[str]  # empty in a language model, and not yet known in translation
     align: list[tuple[int, int]] | None = None  # (source position, target position), if the corpus has them
     fields: dict[str, float] = field(default_factory=dict)
-    src_text: str = ""  # the line as it was read
+    src_text: str = ""  # the line as it was read. Before the tokenizer, a new one replaces the side
     tgt_text: str = ""
     line: int = 0
     epoch: int = 0
@@ -96,12 +99,27 @@ def _type_of(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
 class _Function(Transform):
     function: ClassVar[Callable[..., Any]]
     tags: ClassVar[tuple[str, ...]]
+    takes_text = True
 
     @classmethod
     def reserves(cls, options: Any) -> Iterable[str]:
         return cls.tags
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        words = chunk.with_sides(to_words(chunk.src, self.symbols), to_words(chunk.tgt, self.symbols))
+        counts, results = self._results(words, random)
+        parents = np.repeat(np.arange(len(chunk)), counts)
+        texts, given = (Pair(each.src.select(parents), each.tgt.select(parents)) for each in (chunk, words))
+        made = self._chunk(words, given, counts, results)
+        if self.context.spelling:
+            made = respaced(made, texts, given, self.context.spelling, self.tags)
+        elif self.context.templated:
+            made = made.with_sides(_with_mask(made.src, given.src))
+        new = Pair([example.src_text for example in results], [example.tgt_text for example in results])
+        return with_new_texts(made, new, texts, self.context)
+
+    def _results(self, chunk: Chunk, random: Random) -> tuple[Array, list[Example]]:
+        """How many examples the function makes of each, and all of them."""
         options, function = dict(self.options), type(self).function
         bits = np.random.Philox(key=0)
         rng, state = np.random.Generator(bits), bits.state  # setting the key is ten times as fast as a new generator
@@ -122,7 +140,7 @@ class _Function(Transform):
             results += made
             counts[row] = len(made)
         self.context.location.line = 0
-        return self._chunk(chunk, counts, results)
+        return counts, results
 
     @cached_property
     def _delimiters(self) -> set[str]:
@@ -149,9 +167,7 @@ class _Function(Transform):
             numbers = {name: values[i] for name, values in fields.items() if not math.isnan(values[i])}
             yield Example(src[i], tgt[i], align, numbers, src_text[i], tgt_text[i], line, epoch, self.context.vocabs)
 
-    def _chunk(self, before: Chunk, counts: Array, results: list[Example]) -> Chunk:
-        parents = np.repeat(np.arange(len(before)), counts)
-        given = Pair(before.src.select(parents), before.tgt.select(parents))
+    def _chunk(self, before: Chunk, given: Pair[Ragged], counts: Array, results: list[Example]) -> Chunk:
         src = self._side([example.src for example in results], given.src, given.tgt)
         tgt = self._side([example.tgt for example in results], given.tgt, given.src)
         chunk = before.children(counts, src, tgt)
@@ -181,6 +197,14 @@ class _Function(Transform):
                     own |= parents.sum(parents.values == reserved) + opposite.sum(opposite.values == reserved) > 0
                 _restore_reserved(side, parents, numbers[token], reserved, own)
         return side
+
+
+def _with_mask(side: Ragged, parents: Ragged) -> Ragged:
+    """Each token is learned if the one is that it replaces."""
+    assert parents.origin is not None
+    places = Ragged.from_lists(list(map(origins, parents.lists(), side.lists())))
+    mask = np.append(parents.origin, -1)[np.where(places.values < 0, -1, parents.offsets[side.rows()] + places.values)]
+    return replace(side, origin=mask.astype(np.int32))
 
 
 def _restore_reserved(side: Ragged, parents: Ragged, text: int, reserved: int, own: Array) -> None:

@@ -57,11 +57,33 @@ def schemes_along(steps: Sequence[Step]) -> list[Pair[Scheme]]:
     return schemes
 
 
+def keeper(steps: Sequence[Step]) -> Step | None:
+    """The tokenizer, if it keeps white space."""
+    return next((step for step in steps if step.kind.keeps_whitespace(step.options)), None)
+
+
+def template_of(steps: Sequence[Step]) -> Step | None:
+    return next((step for step in steps if step.kind.fills_template), None)
+
+
+def frame_of(steps: Sequence[Step], start_token: str) -> tuple[int, int]:
+    """How many tokens a batch adds before and after the target. A conversation's template has written its own."""
+    return (0, 0) if any(step.kind.reads == "messages" for step in steps) else (int(bool(start_token)), 1)
+
+
 def check_chain(stages: Sequence[Sequence[Step]], aligned: bool) -> None:
     """Refuse a corpus's chain, given for each stage, if it cannot work whatever the files hold."""
     for steps in stages:
-        schemes_along(steps)
+        schemes, template = schemes_along(steps), template_of(steps)
+        if aligned and keeper(steps):
+            raise ConfigError(
+                "alignments link words, so they need whitespace: collapse. Set that, or remove path_align."
+            )
         for number, step in enumerate(steps):
+            if step.kind.fills_template and (step is not template or schemes[number] != UNSEGMENTED):
+                raise ConfigError(f"{step.name} writes the text of a row, so it comes once, and before the tokenizer.")
+            if step.kind.reads == "messages" and issubclass(steps[0].kind, Joiner):
+                raise ConfigError(f"{steps[0].name} cannot join conversations. Remove it; pack puts several in a row.")
             if issubclass(step.kind, Joiner) and number:
                 raise ConfigError(f"{step.name} joins lines, so it must come first, and only one transform may do so.")
             if issubclass(step.kind, Joiner) and step not in stages[0]:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, SupportsInt
 
+TYPED = "taken for text: "  # before an end token, the name under which a tokenizer counts it
+
 
 @dataclass
 class Tally:

@@ -1,7 +1,7 @@
 """What a transform is, and what it may ask of its surroundings."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -9,6 +9,7 @@ from onthefly import options
 from onthefly.chain.assets import Assets
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
+from onthefly.chain.text import Spelling
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import UNSEGMENTED, Pair, Scheme, SideName
@@ -38,6 +39,11 @@ class Context:
     memo: dict[Hashable, Any] = field(default_factory=dict)
     location: Location = field(default_factory=Location)
     final_schemes: Pair[Scheme] = UNSEGMENTED  # what the sides hold at the end, and so how `vocabs` is spelled
+    spelling: Spelling | None = None  # None where the sides are words or pieces, and not text
+    tokenizer: Any = None  # the options of the chain's tokenizer, if that keeps white space
+    templated: bool = False  # whether the chain has a transform that `fills_template`
+    specials: Sequence[str] = ()  # the config's `default_specials`
+    frame: int = 2  # how many start and end tokens a target gets in a batch
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """One `make()` per key for all the chains of the process: many corpora use one model and its caches."""
@@ -60,6 +66,9 @@ class Transform:
     needs_vocabulary: ClassVar[bool] = False
     keeps_alignment: ClassVar[bool] = True  # true if it changes sides only by the methods of `Ragged`
     swaps_sides: ClassVar[bool] = False
+    takes_text: ClassVar[bool] = False  # true if it also works on text, which it gets where `context.spelling` is set
+    fills_template: ClassVar[bool] = False  # true if it writes a language model's text, and marks the spans to learn
+    reads: ClassVar[Literal["lines", "pairs", "messages"]] = "lines"  # what it needs of its corpus
 
     class Options(options.Options):
         """The transform's config keys."""
@@ -73,6 +82,26 @@ class Transform:
     def reserves(cls, options: Any) -> Iterable[str]:
         """The tokens that it adds. Each gets an id, and its symbol is in `symbols.reserved`."""
         return ()
+
+    @classmethod
+    def keeps_whitespace(cls, options: Any) -> bool:
+        """Whether it is a tokenizer that takes the text as it stands in the file."""
+        return False
+
+    @classmethod
+    def spells_out(cls, options: Any, assets: Assets, token: str) -> bool:
+        """Whether it is a tokenizer that takes this reserved token for a plain word."""
+        return False
+
+    @classmethod
+    def revision(cls, options: Any, assets: Assets) -> Any:
+        """A plain value for the digest of the settings, if these options give other examples than they first did."""
+        return None
+
+    @classmethod
+    def cuts_to(cls, options: Any) -> int | None:
+        """The length of the examples that it cuts long ones into."""
+        return None
 
     @classmethod
     def needs_fields(cls, options: Any) -> Iterable[str]:
@@ -108,6 +137,7 @@ class Joiner(Transform):
     """
 
     when: ClassVar[When] = "corpus"
+    takes_text = True
 
     def group_starts(self, blocks: Iterable[Chunk]) -> Iterator[Array]:
         """Given the whole corpus in order, yield the `source` of each line that begins a group, ascending."""

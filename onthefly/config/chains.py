@@ -30,6 +30,7 @@ def steps_of(config: Config, corpus: str, stage: int, problems: Problems | None 
     """The chain of a corpus in one stage. Problems are raised, unless there is a collector for them."""
     found = problems or Problems()
     steps: list[Step] = []
+    aligned = any(entry.aligned for entry in config.data.values())
     for name, inline, path in listed(config, corpus):
         try:
             declared = registry.find(name).Options
@@ -44,6 +45,8 @@ def steps_of(config: Config, corpus: str, stage: int, problems: Problems | None 
             key: hit for key in declared.model_fields if (hit := _look_up(config, corpus, key, inline, (*path, name)))
         }
         values = _at_stage(declared, {key: value for key, (value, _) in given.items()}, stage, config.stages)
+        if "whitespace" in declared.model_fields and name in registry.built_in() and aligned:
+            values.setdefault("whitespace", "collapse")  # alignments link words
         try:
             checked = declared(**values).model_dump(mode="json", exclude_unset=True)
             steps.append(Step(name, sum(short(step.name) == short(name) for step in steps), checked))

@@ -125,7 +125,8 @@ class BatchOptions(Options):
     batch_size_multiple: PositiveInt = 1
     """Round the number of rows down to a multiple of this, unless that leaves none."""
     bucket_size: PositiveInt = 32768
-    """The most lines that are transformed and sorted by length together."""
+    """The most lines that are transformed and sorted by length together. Unless it is set, a bucket also has at most
+    about 16 MB of text."""
     accum_count: Many[PositiveInt] = Field([1])
     """Batches per rank in one update."""
     accum_steps: Many[NonNegativeInt] = Field([0])
@@ -184,14 +185,14 @@ class VocabularyOptions(Options):
     default_specials: Many[str] = Field(list(SPECIALS))
     """The first tokens, in order. Add tags that stand in your corpora here to reserve them."""
     decoder_start_token: str = "<s>"
-    """The token that begins each target: one of `default_specials`."""
+    """The token that begins each target: one of `default_specials`, or `''` for none."""
     max_unknown_rate: Probability | None = None
     """Stop at the start if the vocabulary lacks a larger share of the tokens: by default 0.5, or 0.1 of pieces."""
 
     @model_validator(mode="after")
     def _check_start_token(self) -> Self:
-        if self.decoder_start_token not in (*SPECIALS, *self.default_specials):
-            raise ValueError("decoder_start_token must be one of default_specials: every target has a start token")
+        if self.decoder_start_token not in ("", *SPECIALS, *self.default_specials):
+            raise ValueError("decoder_start_token must be one of default_specials, or '' for none")
         return self
 
 

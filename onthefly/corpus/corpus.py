@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import xxhash
@@ -65,6 +66,12 @@ class Corpus:
         self.digest = self._digest()  # of the text with each record on one line
         raw = [shard.entry.notes["raw_digest"] for shard in self._shards]
         self.raw_digest = xxhash.xxh3_128_hexdigest(ascii((self.digest, raw)).encode()) if any(raw) else self.digest
+
+    @cached_property
+    def text_bytes(self) -> int:
+        """The size of all sides, with each record on one line. It is the same in every format."""
+        columns = self._columns[: len(self._columns) - self.aligned]
+        return sum(shard.entry.notes["bytes"][column.side] for column in columns for shard in column.shards)
 
     def read(self, rows: Array, raw: bool = False) -> Lines:
         """The lines with these numbers, from 0, in any order and with any repeats. Only `raw` ones hold line breaks."""

@@ -15,6 +15,7 @@ from torch import Tensor
 from onthefly.chain.assets import Assets
 from onthefly.config.load import stored_config
 from onthefly.config.schema import Config
+from onthefly.config.stream import transform_names
 from onthefly.errors import DataError
 from onthefly.files import expand, replacing
 from onthefly.model.transformer import Transformer
@@ -72,6 +73,7 @@ class Checkpoint:
             "vocabs": {"src": None if shared else self.vocabs.src.to_dict(), "tgt": self.vocabs.tgt.to_dict()},
             "assets": {name: torch.tensor(np.frombuffer(file, np.uint8)) for name, file in self.assets.files.items()},
             "step": self.step,
+            "keeps_whitespace": True,
             "optimizer": self.optimizer,
             "loader": self.loader,
             "trainer": self.trainer,
@@ -94,9 +96,17 @@ class Checkpoint:
             src = Vocabulary.from_dict(stored["vocabs"]["src"]) if stored["vocabs"]["src"] else tgt
             assets = Assets({name: file.numpy().tobytes() for name, file in stored["assets"].items()})
             resumption = (stored.get(key) for key in ("optimizer", "loader", "trainer"))
-            return Checkpoint(stored["model"], stored["config"], Pair(src, tgt), assets, stored["step"], *resumption)
+            return Checkpoint(stored["model"], _as_trained(stored), Pair(src, tgt), assets, stored["step"], *resumption)
         except (KeyError, TypeError, AttributeError) as error:
             raise DamagedCheckpoint(f"{path} is incomplete ({error!r}). Use another checkpoint.") from error
+
+
+def _as_trained(stored: dict[str, Any]) -> dict[str, Any]:
+    """The config. Release 0.1 gave `huggingface` words, and its checkpoints must go on getting them."""
+    settings: dict[str, Any] = stored["config"]
+    if "keeps_whitespace" in stored or not any("huggingface" in names for names in transform_names(settings).values()):
+        return settings
+    return {"whitespace": "collapse"} | settings
 
 
 def run_started(path: str | os.PathLike[str]) -> float:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onthefly.buckets.builder import Builder
-from onthefly.buckets.pipeline import CHUNK_LINES, Pipeline
+from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.plan import Plan
 from onthefly.chain.chain import finished
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.tally import Tally
+from onthefly.chain.text import is_text, shown
 from onthefly.config.schema import Split
 from onthefly.errors import ConfigError
 from onthefly.kernels.kernel import Array
@@ -34,7 +35,7 @@ class Encoded:
 
     tokens: Example
     unknown: dict[SideName, list[int]]  # the positions of the tokens that the vocabulary lacks
-    ids: dict[str, list[int]]  # as a row of `batch.src` and of `batch.tgt`, without padding
+    ids: dict[str, list[int]]  # as a row of `batch.src`, `batch.tgt` and `batch.loss_mask`, without padding
     align: list[list[int]] | None  # a source and a target position for each link
 
 
@@ -123,7 +124,7 @@ class Tracer:
 
     def results(self, selection: Selection, tally: Tally) -> Iterator[Example]:
         """Only what comes out at the end, which is quick for many lines."""
-        for part in selection.parts(CHUNK_LINES):
+        for part in selection.parts(self.pipeline.chunk_size(selection.corpus)):
             chunk = finished(self.run(part, tally))
             yield from self._examples(self.builder.fitting(part.corpus, chunk, tally))
 
@@ -135,25 +136,30 @@ class Tracer:
         self.pipeline.symbols.trim()
         text = text.swapped() if self.plan.config.is_reversed(name) else text
         corpus = self.plan.corpora[name]
-        chunk = self.pipeline.from_text(name, self.seed, text, rows + 1, epochs)
+        chunk = self.pipeline.from_text(self.pipeline.chains[name][self.stage], self.seed, text, rows + 1, epochs)
         if self.plan.config.data[name].fields:  # text has none, so it borrows those of the lines that it stands for
             chunk = replace(chunk, fields=corpus.read(rows % corpus.size).fields)
         yield "read", chunk
         yield from self.pipeline.transform(name, self.stage, chunk, tally)
 
     def _examples(self, chunk: Chunk) -> list[Example]:
-        sides = [self.pipeline.symbols.tokens(chunk.side(side)) for side in self.sides]
-        return [dict(zip(self.sides, tokens, strict=True)) for tokens in zip(*sides, strict=True)]
+        names = SIDES if is_text(chunk.tgt) else self.sides  # a pair that `prompt` has yet to join
+        sides = [shown(chunk.side(side), self.pipeline.symbols) for side in names]
+        return [dict(zip(names, tokens, strict=True)) for tokens in zip(*sides, strict=True)]
 
     def _encoded(self, name: str, chunk: Chunk) -> list[Encoded]:
         examples = self.builder.encode(name, chunk, Tally())
-        bare, vocabs = examples.bare_ids(), self.plan.vocabs
+        bare, vocabs = self.builder.bare_ids(name, examples), self.plan.vocabs
         links = None if chunk.links is None else chunk.alignment()
         return [
             Encoded(
                 tokens,
-                {side: np.flatnonzero(bare.of(side)[row] == vocabs.of(side).unk).tolist() for side in tokens},
-                {side: examples.ragged[side][row].tolist() for side in SIDES if side in examples.ragged},
+                {side: np.flatnonzero(vocabs.of(side).is_unknown(bare.of(side)[row])).tolist() for side in tokens},
+                {
+                    side: examples.ragged[side][row].tolist()
+                    for side in (*SIDES, "loss_mask")
+                    if side in examples.ragged
+                },
                 None if links is None else links[row].reshape(-1, 2).tolist(),
             )
             for row, tokens in enumerate(self._examples(chunk))

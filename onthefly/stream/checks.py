@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from onthefly.buckets.bucket import Bucket
-from onthefly.chain.tally import Tally
+from onthefly.chain.tally import TYPED, Tally
 from onthefly.errors import DataError
 from onthefly.stream.phases import Phase
 
@@ -44,6 +44,11 @@ class StreamCheck:
                 times = f"{float(phase.bucket_size * share / size):,.1f}"
                 self._say(name, "repeats", f"each line is drawn {times} times for one bucket, so batches hold copies")
             self._judge(name, counts.get(name, {}).get("lines", 0), counts.get(name, {}).get("dropped", {}))
+        for name, *_, counted in contents.tally.counts:
+            if (token := counted.removeprefix(TYPED)) != counted:
+                self._say(
+                    name, token, f"{token} in the text is only text. To make it the token, add it to default_specials"
+                )
 
     def end(self, index: int) -> None:
         """The stream has ended without a batch since it was taken up at `index`."""

@@ -15,6 +15,7 @@ from onthefly.stream.settings import Settings
 from onthefly.stream.shares import Shares
 
 LEAST_BUCKET = 8192  # below this, sorting would pad too much, so lines may repeat instead
+BUCKET_BYTES = 16 << 20  # of text, on average, unless bucket_size is set
 Positions = Mapping[str, int]
 
 
@@ -117,4 +118,8 @@ class Phases:
         """Copies of a line in one bucket would be sorted into one batch, so small corpora get small buckets."""
         without_repeats = min(math.floor(self.sizes[name] / share) for name, share in shares.items())
         total = sum(self.sizes[name] for name in shares)
-        return min(self.plan.config.bucket_size, total, max(LEAST_BUCKET, without_repeats))
+        most = self.plan.config.bucket_size
+        if "bucket_size" not in self.plan.config.model_fields_set:
+            mean = sum(share * self.plan.corpora[name].text_bytes / self.sizes[name] for name, share in shares.items())
+            most = min(most, math.ceil(BUCKET_BYTES / max(mean, 1)))
+        return min(most, total, max(LEAST_BUCKET, without_repeats))

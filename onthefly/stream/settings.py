@@ -2,21 +2,30 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from onthefly.buckets.plan import Plan
 from onthefly.buckets.recipe import digest
-from onthefly.chain.step import Step, short
+from onthefly.chain.step import Step, keeper, short
 from onthefly.config.schema import Split
 from onthefly.config.stream import UntilEpochs
+from onthefly.corpus.corpus import Corpus
+from onthefly.subwords.joining import NEWLINE
 
 # Stored states hold digests of these lists. A new key is appended to its group only where it is set.
 BATCH_KEYS = (
     "model_task batch_type batch_size batch_size_multiple bucket_size pack src_seq_length_trunc tgt_seq_length_trunc"
 )
 MIX_KEYS = "mixing_temperature weight_unit epochs shuffle_block"
+WHITE_SPACE = "white space that the tokenizer gets"
+# Between lines that each begin with 0xFF: what splitting into words loses, or what may spell a special token.
+IRREGULAR = re.compile(rb"[\r\n<\[]|  |\xff | \xff")
+LINES_AT_ONCE = 256
 
 
 class Settings:
@@ -34,9 +43,26 @@ class Settings:
 
     def changed(self, stage: int, stored: Mapping[str, str]) -> list[str]:
         """The groups that differ from the stored ones. States of release 0.1 know less of the user's code."""
-        differing = [group for group, value in self.of_stage(stage).items() if stored.get(group) != value]
+        now = self.of_stage(stage)
+        differing = [group for group in dict.fromkeys([*now, WHITE_SPACE]) if stored.get(group) != now.get(group)]
         earlier = self._digests(stage, whole_files=False) if differing else {}
-        return [group for group in differing if stored.get(group) != earlier[group]]
+        differing = [group for group in differing if stored.get(group) != earlier.get(group)]
+        if WHITE_SPACE in differing and WHITE_SPACE not in stored and self._words_were_enough():
+            differing.remove(WHITE_SPACE)
+        return differing
+
+    def _words_were_enough(self) -> bool:
+        """Whether keeping white space gives the very ids that the words gave when a state was saved without it."""
+        plan, names = self._plan, list(filter(self._plan.keeps_whitespace, self._names))
+        chains = [steps for name in names for steps in plan.steps[name]]
+        if not all(
+            step is None or step.kind.Options.model_fields["whitespace"].default == "keep"
+            for step in map(keeper, chains)
+        ):
+            return False
+        if any(step.is_users or NEWLINE in step.kind.reserves(step.options) for steps in chains for step in steps):
+            return False
+        return all(_is_regular(plan.corpora[name]) for name in names)
 
     def _digests(self, stage: int, whole_files: bool) -> dict[str, str]:
         plan, config, names, files = self._plan, self._plan.config, self._names, self._file_digests
@@ -44,7 +70,10 @@ class Settings:
 
         def described(step: Step) -> Any:
             values = step.options.model_dump(mode="json", exclude_defaults=True)
-            return step.label, code.get(step.name), {key: files.get(str(v), v) for key, v in values.items()}
+            if not step.is_users:
+                values.pop("whitespace", None)  # it has a group of its own
+            known = step.label, code.get(step.name), {key: files.get(str(v), v) for key, v in values.items()}
+            return (*known, revision) if (revision := step.kind.revision(step.options, plan.assets)) else known
 
         mixing = config.mixing
         groups = {
@@ -60,6 +89,10 @@ class Settings:
             "batching": [getattr(config, key) for key in BATCH_KEYS.split()]
             + [self._split == "valid" and config.valid_batch_size],
         }
+        if keeping := list(filter(plan.keeps_whitespace, names)):
+            groups[WHITE_SPACE] = [
+                (name, plan.corpora[name].raw_digest) for name in keeping if keeper(plan.steps[name][stage])
+            ]
         return {group: digest(value) for group, value in groups.items()}
 
     @cached_property
@@ -69,6 +102,18 @@ class Settings:
     @cached_property
     def _file_digests(self) -> dict[str, str]:
         return {path: hashlib.sha256(content).hexdigest() for path, content in self._plan.assets.files.items()}
+
+
+def _is_regular(corpus: Corpus) -> bool:
+    """Whether all text is plain words with single spaces. Reading ends at the first line that is not."""
+    if corpus.raw_digest != corpus.digest:
+        return False
+    for first in range(0, corpus.size, LINES_AT_ONCE):
+        lines = corpus.read(np.arange(first, min(first + LINES_AT_ONCE, corpus.size)))
+        for side in (lines.src, lines.tgt):
+            if side is not None and IRREGULAR.search(side.framed([0xFF], [0xFF]).values.tobytes()):
+                return False
+    return True
 
 
 def fingerprint(plan: Plan) -> dict[str, str]:

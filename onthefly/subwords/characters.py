@@ -13,7 +13,7 @@ from onthefly.subwords.joining import join_spaced
 from onthefly.subwords.letters import atoms_pattern, interned
 from onthefly.subwords.restriction import Split, into_characters
 from onthefly.subwords.store import Splits
-from onthefly.subwords.tokenizer import Segmenter, Tokenizer
+from onthefly.subwords.tokenizer import Segmenter, Tokenizer, WhitespaceOptions
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SPACER, SideName
@@ -21,12 +21,14 @@ from onthefly.tokens.symbols import Symbols
 
 
 class Characters(Tokenizer):
-    """Splits words into characters, and puts the token `▁` before each word."""
+    """Splits words into characters, and puts the token `▁` before each word. With `whitespace: keep`, `▁` begins the
+    text and stands for each space.
+    """
 
     name = "characters"
     scheme = SPACER
 
-    class Options(Tokenizer.Options):
+    class Options(WhitespaceOptions):
         character_atoms: Many[Annotated[str, Field(pattern="^[^ \n]+$")]] = []  # noqa: RUF012
         """Strings that stay whole, such as `[sch, ch]`. Where several match, the longest does."""
 
@@ -50,6 +52,13 @@ class CharacterSegmenter(Segmenter):
     def __call__(self, side: Ragged, random: Random) -> Ragged:
         return self.splits(side)
 
+    def split_texts(self, texts: Ragged, random: Random) -> Ragged:
+        spaced = Ragged.from_strings(f" {text}".replace(" ", SPACER.starts) for text in texts.strings())
+        return _letters(self.symbols, self.atoms, spaced)
+
+    def spell(self, pieces: list[str]) -> str:
+        return "".join(pieces).removeprefix(SPACER.starts).replace(SPACER.starts, " ")
+
     def splitter(self) -> Split:
         return into_characters
 
@@ -61,8 +70,12 @@ class CharacterSegmenter(Segmenter):
 
 
 def _spell(symbols: Symbols, atoms: tuple[str, ...], words: Array) -> Ragged:
-    if atoms:
-        letters = interned(symbols, list(map(atoms_pattern(atoms).findall, symbols.strings(words))))
-    else:
-        letters = symbols.letters(symbols.spellings.select(words))
-    return letters.framed(symbols.intern([SPACER.starts]).tolist(), ())
+    return _letters(symbols, atoms, symbols.spellings.select(words)).framed(
+        symbols.intern([SPACER.starts]).tolist(), ()
+    )
+
+
+def _letters(symbols: Symbols, atoms: tuple[str, ...], texts: Ragged) -> Ragged:
+    return (
+        interned(symbols, list(map(atoms_pattern(atoms).findall, texts.strings()))) if atoms else symbols.letters(texts)
+    )

@@ -13,6 +13,8 @@ from onthefly.tokens.scheme import SPACER
 from onthefly.tokens.symbols import SymbolMap, Symbols
 
 NEWLINE = "｟newline｠"  # how a line spells a line feed
+RETURN = "｟return｠"
+VISIBLE = str.maketrans({"\n": NEWLINE, "\r": RETURN, "\t": "｟tab｠", " ": "｟space｠"})  # for pieces on a line
 BYTE_PIECE = re.compile("<0x[0-9A-F]{2}>")
 
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from onthefly.errors import ConfigError, DataError
@@ -12,6 +13,13 @@ ModelKind = Literal["bpe", "sentencepiece"]
 BPE_OPTIONS = ("min_frequency", "total_symbols")
 # The thread count changes the order of a sum, and so the model. The lines are a sample already, so none is left out.
 SENTENCEPIECE_DEFAULTS: dict[str, Any] = {"num_threads": 4, "minloglevel": 2, "max_sentence_length": 1 << 16}
+KEEPING_WHITESPACE: dict[str, Any] = {
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+    "allow_whitespace_only_pieces": True,
+    "user_defined_symbols": ["\n", "\t"],  # which the library would not learn
+}
+PART_LENGTH = 1000  # characters of a line that is too long for SentencePiece
 SET_HERE = ("input", "model_prefix", "vocab_size", "sentence_iterator", "model_writer")
 
 
@@ -50,13 +58,27 @@ def _learn_sentencepiece(lines: list[str], size: int, options: dict[str, Any]) -
                 f"SentencePiece's option {key} is set by onthefly. Remove it; the size is learn_subwords_size."
             )
     model = io.BytesIO()
+    options = SENTENCEPIECE_DEFAULTS | options
     try:
+        parts = [part for line in lines for part in _parts(line, int(options["max_sentence_length"]))]
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines), model_writer=model, vocab_size=size, **(SENTENCEPIECE_DEFAULTS | options)
+            sentence_iterator=iter(parts), model_writer=model, vocab_size=size, **options
         )
     except (RuntimeError, OSError, ValueError, TypeError) as error:
         raise ConfigError(f"SentencePiece cannot learn a model of {size:,} pieces: {_explain(str(error))}") from error
     return model.getvalue()
+
+
+def _parts(line: str, most_bytes: int) -> Iterator[str]:
+    """The library skips a line of more bytes, so that is cut up, before spaces where it has any."""
+    start, length = 0, max(1, min(PART_LENGTH, most_bytes // 4))
+    if len(line.encode()) > most_bytes:
+        while len(line) - start > length:
+            space = line.rfind(" ", start + 1, start + length + 1)
+            end = space if space > 0 else start + length
+            yield line[start:end]
+            start = end
+    yield line[start:]
 
 
 def _explain(message: str) -> str:

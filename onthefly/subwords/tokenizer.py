@@ -1,11 +1,13 @@
 """What all tokenizers share: their options, and a model for each side."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar
+from itertools import groupby, takewhile
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from onthefly.chain.chunk import Chunk
+from onthefly.chain.text import TAG, Stretches, TypedTags, from_bytes, is_text, to_bytes
 from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError, DataError
 from onthefly.options import Options, Probability
@@ -13,6 +15,7 @@ from onthefly.subwords.learn import ModelKind
 from onthefly.subwords.restriction import Restriction, Split, restriction
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
+from onthefly.tokens.reserved import is_marker
 from onthefly.tokens.scheme import SIDES, WORDS, Pair, Scheme, SideName, sides_of
 
 MAX_NBEST = 512
@@ -53,10 +56,28 @@ class ThresholdOptions(Options):
     """The same for the target."""
 
 
+class WhitespaceOptions(Options):
+    whitespace: Literal["keep", "collapse"] = "collapse"
+    """`keep` gives the tokenizer the text unchanged, and `collapse` its words with single spaces between them."""
+
+
 class Segmenter:
     """A tokenizer's work on one side."""
 
     def __call__(self, side: Ragged, random: Random) -> Ragged:
+        raise NotImplementedError
+
+    def of_text(self, stretches: Stretches, random: Random, masked: bool) -> Ragged:
+        """Its work with `whitespace: keep`. `random` has a key for each row."""
+        keys = random.select(stretches.rows).child(stretches.numbers)
+        return stretches.assembled(self.split_texts(stretches.texts, keys), masked)
+
+    def split_texts(self, texts: Ragged, random: Random) -> Ragged:
+        """A row of pieces for each row of UTF-8."""
+        raise NotImplementedError
+
+    def spell(self, pieces: list[str]) -> str:
+        """The text of pieces that `split_texts` made."""
         raise NotImplementedError
 
     def splitter(self) -> Split | None:
@@ -77,6 +98,7 @@ class Tokenizer(Transform):
 
     scheme: ClassVar[Scheme]
     model_key: ClassVar[str] = "{side}_subword_model"
+    takes_text = True  # if it keeps white space: no other tokenizer ever gets text
 
     def __init__(self, options: Any, context: Context) -> None:
         super().__init__(options, context)
@@ -90,6 +112,12 @@ class Tokenizer(Transform):
             self.segmenters[side] = self.segmenter(side)
             if split := self.segmenters[side].splitter():
                 self._restrictions[side] = restriction(context, side, split, options)
+        self._tags = {token for token in self.symbols.reserved if self.is_tag(token)} if context.spelling else set()
+        self._typed = TypedTags(self.symbols, sorted(self._tags))
+
+    @classmethod
+    def keeps_whitespace(cls, options: Any) -> bool:
+        return isinstance(options, WhitespaceOptions) and options.whitespace == "keep"
 
     @classmethod
     def learnable(cls, options: Any) -> ModelKind | None:
@@ -103,6 +131,10 @@ class Tokenizer(Transform):
 
     def segmenter(self, side: SideName) -> Segmenter:
         raise NotImplementedError
+
+    def is_tag(self, token: str) -> bool:
+        """Whether a word of the text that is spelled like this reserved token is that token."""
+        return is_marker(token)
 
     def needs_model(self, side: SideName) -> bool:
         return True
@@ -128,15 +160,34 @@ class Tokenizer(Transform):
         return Pair(cls.scheme, cls.scheme)
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        sides = sides_of(self.context.has_target)
-        pieces = (self.segmenters[side](chunk.side(side), random.fork(side)) for side in sides)
+        if is_text(chunk.tgt) and not self.context.has_target:  # in translation: what goes around a placeholder
+            chunk = chunk.with_sides(tgt=from_bytes([row.replace(b" " + TAG, TAG) for row in to_bytes(chunk.tgt)]))
+        sides = sides_of(self.context.has_target or (is_text(chunk.tgt) and "tgt" in self.segmenters))
+        pieces = (self._pieces(side, chunk.side(side), random.fork(side)) for side in sides)
         return chunk.with_sides(*map(self.restricted, sides, pieces))
+
+    def _pieces(self, side: SideName, given: Ragged, random: Random) -> Ragged:
+        if not self.context.spelling:
+            return self.segmenters[side](given, random)
+        return self.segmenters[side].of_text(Stretches(self._typed(given)), random, self.context.templated)
 
     def inventory(self, side: SideName, characters: set[str]) -> Iterable[str]:
         return self.segmenters[side].inventory(characters) if side in self.segmenters else ()
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
-        return self.segmenters[side].join(tokens) if side in self.segmenters else tokens
+        """Text that keeps its white space is cut at every space, so that joining the words restores it."""
+        if side not in self.segmenters or not self.context.spelling:
+            return self.segmenters[side].join(tokens) if side in self.segmenters else tokens
+        spelled_out, words = self.context.spelling.spelled_out, list[str]()
+        lead = [
+            *takewhile(
+                lambda token: token in self.symbols.reserved and token[0].isalnum() and not spelled_out(token), tokens
+            )
+        ]
+        for tags, group in groupby(tokens[len(lead) :], self._tags.__contains__):
+            stretch = list(group)
+            words += stretch if tags else self.segmenters[side].spell(stretch).split(" ")
+        return lead + words
 
 
 def read_model(context: Context, path: str) -> bytes:

@@ -10,7 +10,7 @@ import numpy as np
 
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
-from onthefly.tokens.reserved import BOS, EOS, PAD, UNK
+from onthefly.tokens.reserved import BOS, EOS, MASK, PAD, UNK
 from onthefly.tokens.scheme import Scheme
 from onthefly.tokens.symbols import Symbols
 
@@ -74,6 +74,18 @@ class Vocabulary:
                 del ids[self.tokens[number]]
         return ids
 
+    def start(self, token: str) -> list[int]:
+        """The id that a `decoder_start_token` names, if any."""
+        return [self.bos if token == BOS else self.ids.get(token, self.eos)] if token else []
+
+    def is_unknown(self, ids: Array) -> Array:
+        """A tokenizer of bytes knows all text, and has its end token in the place of an unknown one."""
+        return ids == (-1 if self.unk == self.eos else self.unk)
+
+    def own_name(self, token: str) -> str:
+        """The vocabulary's spelling of a reserved token."""
+        return "[MASK]" if token == MASK and MASK not in self.ids and "[MASK]" in self.reserved else token
+
     def ordinary(self) -> list[str]:
         """The tokens that noise may draw: neither reserved ones nor fillers."""
         reserved = set(self.reserved)
@@ -81,7 +93,7 @@ class Vocabulary:
 
     def with_reserved(self, tokens: Iterable[str]) -> "Vocabulary":
         """With more reserved tokens. Those that are new go to the end, so no id moves."""
-        reserved = [token for token in tokens if token not in (*self.reserved, UNK, PAD, BOS, EOS)]
+        reserved = [token for token in tokens if self.own_name(token) not in (*self.reserved, UNK, PAD, BOS, EOS)]
         new = [token for token in reserved if token not in self.ids]
         return replace(
             self, tokens=self.tokens + new, counts=self.counts + [0] * len(new), reserved=self.reserved + reserved
@@ -94,7 +106,9 @@ class Vocabulary:
         ids = np.full(len(symbols) + 1, self.unk, np.int32)
         ids[known] = np.fromiter(self.text_ids.values(), np.int32)
         specials = {UNK: self.unk, PAD: self.pad, BOS: self.bos, EOS: self.eos}
-        ids[: symbols.reserved_count] = [specials.get(t, self.ids.get(t, self.unk)) for t in symbols.reserved]
+        ids[: symbols.reserved_count] = [
+            specials.get(t, self.ids.get(self.own_name(t), self.unk)) for t in symbols.reserved
+        ]
         return lambda values: ids.take(values, mode="clip")
 
     def to_dict(self) -> dict[str, Any]:

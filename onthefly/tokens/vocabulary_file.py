@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onthefly.errors import DataError
 from onthefly.files import decode, read_bytes, replacing, split_lines
 
+LINE_FEED = "｟0x0A｠"  # how a file spells one inside a token
 _COUNT = r"(?P<count>[0-9]{1,30})"
 _NUMBER = r"[0-9]{1,30}(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,2})?"
 # In the order of preference. A token may hold a tab, so a line splits at its last one.
@@ -38,7 +39,7 @@ def read_vocabulary(path: str) -> Listed:
         match = pattern.fullmatch(line)
         if match is None:
             raise DataError(f"{path}, line {number:,}: expected `{layout}`, not {line!r:.80}. Correct or remove it.")
-        if token := match["token"]:
+        if token := match["token"].replace(LINE_FEED, "\n"):
             counts[token] = counts.get(token, 0) + (_count(match["count"]) if has_counts else 0)
     return Listed(counts, has_counts)
 
@@ -49,7 +50,7 @@ def ranked(counts: Mapping[str, int]) -> dict[str, int]:
 
 
 def write_vocabulary(path: str, counts: Mapping[str, int]) -> None:
-    text = "".join(f"{token}\t{count}\n" for token, count in ranked(counts).items() if "\n" not in token)
+    text = "".join(token.replace("\n", LINE_FEED) + f"\t{count}\n" for token, count in ranked(counts).items())
     with replacing(path) as file:
         file.write(text.encode("utf-8-sig" if text.startswith("\ufeff") else "utf-8"))
 

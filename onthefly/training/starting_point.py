@@ -113,6 +113,9 @@ def _settings(config: Config, checkpoint: Checkpoint, architecture: bool, optimi
                 "Keeping the checkpoint's %s. To use the config's, give train_from and %s", ", ".join(overruled), remedy
             )
         taken |= {key: getattr(stored, key) for key in keys}
+    if "whitespace" not in (config.model_extra or {}) and (kept := (stored.model_extra or {}).get("whitespace")):
+        log.warning("Keeping the checkpoint's whitespace: %s. To change it, set that key", kept)
+        taken["whitespace"] = kept
     return config.model_copy(update=taken)
 
 

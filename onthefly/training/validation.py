@@ -12,6 +12,7 @@ from onthefly.config.chains import listed
 from onthefly.errors import DataError
 from onthefly.files import expand, replacing
 from onthefly.loader import Loader
+from onthefly.subwords.joining import NEWLINE
 from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs, Uploader
 from onthefly.training.loss import Objective
@@ -94,7 +95,7 @@ class Validation:
     def _text(self, name: str) -> tuple[list[str], list[str]]:
         """The raw sources and references, in the direction that the model translates."""
         corpus = self.plan.corpora[name]
-        lines = corpus.read(np.arange(corpus.size))
+        lines = corpus.read(np.arange(corpus.size), raw=self.plan.keeps_whitespace(name))
         sides = [side.strings() for side in (lines.src, lines.src if lines.tgt is None else lines.tgt)]
         swaps = self.config.is_reversed(name) + sum(step.kind.swaps_sides for step in self.plan.steps[name][0])
         pairs = [pair for pair in zip(*sides[:: -1 if swaps % 2 else 1], strict=True) if all(map(str.strip, pair))]
@@ -121,7 +122,7 @@ class Validation:
             translations[rank :: len(by_rank)] = found.translations[name]
         if self.config.dump_preds and self.ranks.rank == 0:
             with replacing(expand(self.config.dump_preds) / f"{name.replace('/', '_')}_step_{step}.txt") as file:
-                file.write("".join(f"{line}\n" for line in translations).encode())
+                file.write("".join(line.replace("\n", NEWLINE) + "\n" for line in translations).encode())
         return results | {metric: _score(metric, translations, self.texts[name][1]) for metric in self.metrics}
 
 

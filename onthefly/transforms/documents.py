@@ -9,6 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.sampling import ProbOptions
+from onthefly.chain.text import is_text
 from onthefly.chain.transform import Context, Joiner, Transform
 from onthefly.chain.words import equal_rows
 from onthefly.errors import ConfigError
@@ -56,18 +57,24 @@ class LineJoiner(Joiner):
     def _join_side(self, side: Ragged, firsts: Array, offsets: Array) -> Ragged:
         if side.origin is not None:
             side = replace(side, origin=side.origin + np.repeat(_words_before(side, firsts), side.lengths))
-        if self.separator:
-            later = np.flatnonzero(np.arange(len(side)) > firsts)
-            side = side.insert(later, np.zeros_like(later), self.symbols.reserved[self.separator])
+        if between := self._between(side):
+            later = np.repeat(np.flatnonzero(np.arange(len(side)) > firsts), len(between))
+            side = side.insert(later, np.zeros_like(later), np.resize(between, len(later)))
         return replace(side, offsets=side.offsets[offsets])
+
+    def _between(self, side: Ragged) -> list[int]:
+        if not (spelling := self.context.spelling) or not is_text(side):
+            return [self.symbols.reserved[self.separator]] if self.separator else []
+        return list(b" " if not self.separator else b"\n" if spelling.raw else spelling.of(self.separator))
 
     def _lengths(self, lines: Chunk) -> tuple[Array, Array]:
         return lines.src.lengths, (lines.tgt if self.context.has_target else lines.src).lengths
 
 
 class Docify(LineJoiner):
-    """Joins neighbouring lines of a document, with the token `｟newline｠` between them. A blank line ends a
-    document. It must come first in its chain. An example has the line number and the fields of its first line.
+    """Joins neighbouring lines of a document, with the token `｟newline｠` between them, or with a line break if the
+    tokenizer keeps white space. A blank line ends a document. It must come first in its chain. An example has the line
+    number and the fields of its first line.
     """
 
     name = "docify"
@@ -120,6 +127,10 @@ class Window(Transform):
         self.stride = options.stride or (options.size + 1) // 2
         if self.stride > options.size:
             raise ConfigError(f"it would skip text: stride is {self.stride}. Make it at most size, {options.size}.")
+
+    @classmethod
+    def cuts_to(cls, options: Options) -> int:
+        return options.size
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         excess = chunk.src.lengths - self.options.size

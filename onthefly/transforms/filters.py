@@ -24,12 +24,12 @@ class FilterTooLong(Transform):
         src_seq_length: PositiveInt = 192
         """The most tokens that a source may have."""
         tgt_seq_length: PositiveInt = 192
-        """The most tokens that a target may have, counting the `<s>` and `</s>` that it will get."""
+        """The most tokens that a target may have, counting the start and end tokens that it will get."""
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         fits = chunk.src.lengths <= self.options.src_seq_length
         if self.context.has_target:
-            fits &= chunk.tgt.lengths + 2 <= self.options.tgt_seq_length
+            fits &= chunk.tgt.lengths + self.context.frame <= self.options.tgt_seq_length
         return chunk.keep(fits)
 
 
@@ -39,6 +39,7 @@ class FilterRegex(Transform):
     """
 
     name = "filter_regex"
+    takes_text = True
     when = "corpus"
 
     class Options(Transform.Options):
@@ -62,9 +63,7 @@ class FilterRegex(Transform):
         found = np.zeros(len(chunk), bool)
         for name, patterns in self.patterns.items():
             if patterns:
-                # Decoding all the lines at once takes a third of the time.
-                text = chunk.text.of(name).select(chunk.source).framed((), [ord("\n")])
-                lines = str(text.values.data, "utf-8").split("\n")[:-1]
+                lines = chunk.text.of(name).select(chunk.source).strings()
                 for pattern in patterns:
                     found |= np.fromiter(map(pattern.search, lines), bool, len(chunk))
         return chunk.keep(~found)
@@ -74,6 +73,7 @@ class FilterField(Transform):
     """Keeps an example only if a numeric field of its corpus, such as a quality score, lies in a range."""
 
     name = "filter_field"
+    takes_text = True
     when = "corpus"
 
     class Options(Transform.Options):

@@ -16,7 +16,7 @@ class Reverse(Transform):
     """Swaps source and target. From here on, the `src_*` options apply to what was the target."""
 
     name = "reverse"
-    swaps_sides = True
+    swaps_sides = takes_text = True
 
     def __init__(self, options: Transform.Options, context: Context) -> None:
         super().__init__(options, context)
@@ -39,6 +39,7 @@ class DuplicateMono(Transform):
     """
 
     name = "duplicate_mono"
+    takes_text = True
 
     def __init__(self, options: Transform.Options, context: Context) -> None:
         super().__init__(options, context)

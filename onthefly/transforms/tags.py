@@ -1,10 +1,12 @@
 """Transforms that add reserved tokens at the ends of a side."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from onthefly.chain.chunk import Chunk
+from onthefly.chain.text import is_text
 from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError
+from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import Pair, SideName
 
@@ -18,7 +20,18 @@ class Languages(Transform.Options):
     """The code of the target language, such as `de`."""
 
 
-class Prefix(Transform):
+class Tags(Transform):
+    """A transform that puts reserved tokens around sides."""
+
+    takes_text = True
+
+    def framed(self, side: Ragged, before: Sequence[str], after: Sequence[str]) -> Ragged:
+        if self.context.spelling and is_text(side):
+            return side.framed(*map(list, self.context.spelling.joined([*before, None, *after])))
+        return side.framed(*([self.symbols.reserved[token] for token in tokens] for tokens in (before, after)))
+
+
+class Prefix(Tags):
     """Puts reserved tokens, such as a language tag, before each side. They are removed from translations."""
 
     name = "prefix"
@@ -38,14 +51,14 @@ class Prefix(Transform):
         return [*options.src_prefix.split(), *options.tgt_prefix.split()]
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        src, tgt = ([self.symbols.reserved[token] for token in tokens] for tokens in self.tokens)
-        return chunk.with_sides(chunk.src.framed(src, ()), chunk.tgt.framed(tgt, ()))
+        src, tgt = self.tokens
+        return chunk.with_sides(self.framed(chunk.src, src, ()), self.framed(chunk.tgt, tgt, ()))
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
         return _without_head(tokens, self.tokens.of(side))
 
 
-class Suffix(Transform):
+class Suffix(Tags):
     """Puts reserved tokens, such as `</s>`, after each side. They are removed from translations."""
 
     name = "suffix"
@@ -65,14 +78,14 @@ class Suffix(Transform):
         return [*options.src_suffix.split(), *options.tgt_suffix.split()]
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        src, tgt = ([self.symbols.reserved[token] for token in tokens] for tokens in self.tokens)
-        return chunk.with_sides(chunk.src.framed((), src), chunk.tgt.framed((), tgt))
+        src, tgt = self.tokens
+        return chunk.with_sides(self.framed(chunk.src, (), src), self.framed(chunk.tgt, (), tgt))
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
         return _without_head(tokens[::-1], self.tokens.of(side)[::-1])[::-1]
 
 
-class LangPrefixBoth(Transform):
+class LangPrefixBoth(Tags):
     """Puts tags for both languages before the source: `<FROM_en> <TO_de>`, and then `extra_prefix`."""
 
     name = "lang_prefix_both"
@@ -85,14 +98,14 @@ class LangPrefixBoth(Transform):
         super().__init__(options, context)
         if not options.src_lang or not options.tgt_lang:
             raise ConfigError("it needs to know both languages. Set src_lang and tgt_lang on the corpus.")
-        self.tags = [self.symbols.reserved[token] for token in self.reserves(options)]
+        self.tags = list(self.reserves(options))
 
     @classmethod
     def reserves(cls, options: Options) -> Iterable[str]:
         return [f"<FROM_{options.src_lang}>", f"<TO_{options.tgt_lang}>", *options.extra_prefix.split()]
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        return chunk.with_sides(src=chunk.src.framed(self.tags, ()))
+        return chunk.with_sides(src=self.framed(chunk.src, self.tags, ()))
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
         return _without_head(tokens, self.reserves(self.options)) if side == "src" else tokens

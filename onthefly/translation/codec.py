@@ -7,8 +7,9 @@ import numpy as np
 from onthefly.chain.assets import Assets
 from onthefly.chain.chain import RUNS_IN, Chain, finished
 from onthefly.chain.chunk import Chunk
-from onthefly.chain.step import Step
+from onthefly.chain.step import Step, frame_of
 from onthefly.chain.tally import Tally
+from onthefly.chain.text import from_bytes, is_text, tag
 from onthefly.chain.transform import Context
 from onthefly.config.chains import listed, steps_of
 from onthefly.config.problems import suggest
@@ -46,8 +47,13 @@ class Codec:
             raise ConfigError(f'-transforms_from: the model has no corpus "{name}".{choices}')
         self._config, self._vocabs = config, vocabs
         self._symbols = Symbols([*vocabs.src.reserved, *vocabs.tgt.reserved])
-        context = Context("translate", self._symbols, assets, UNSEGMENTED, vocabs, has_target=False)
-        self._chain = Chain(name, _trusted_steps(config, name, trusted, stage), context)
+        context = Context(
+            "translate", self._symbols, assets, UNSEGMENTED, vocabs, has_target=False, specials=config.default_specials
+        )
+        steps = _trusted_steps(config, name, trusted, stage)
+        self._chain = Chain(name, steps, context)
+        self.keeps_whitespace = self._chain.keeps_whitespace
+        self.start = vocabs.tgt.start(config.decoder_start_token) * frame_of(steps, config.decoder_start_token)[0]
         self._encoders = Pair(*(vocabulary.encoder(self._symbols) for vocabulary in vocabs))
         self.target_prefix = self._target_prefix() if config.has_target else []
 
@@ -55,7 +61,7 @@ class Codec:
         """The ids of each line. A blank line, or one that a transform drops, has none."""
         chunk, ids = self._transformed(lines), list[list[int]]([] for _ in lines)
         rows = chunk.src.with_values(self._encoders.src(chunk.src.values)).lists()
-        for line, row in zip(chunk.source.tolist(), rows, strict=True):
+        for line, row in zip((chunk.line - 1).tolist(), rows, strict=True):
             ids[line] += row
         return ids
 
@@ -74,10 +80,11 @@ class Codec:
         text = Pair(Ragged.from_strings(lines), Ragged.from_strings([""] * len(lines)))
         rows = np.arange(len(lines))
         zeros = np.zeros_like(rows)
-        unknown = Ragged.empty(len(lines)).framed([self._symbols.reserved[PLACEHOLDER]], [])
-        chunk = Chunk(
-            self._symbols.words(text.src), unknown, rows + 1, zeros, Random.from_key(0, zeros), rows, text, {}
-        )
+        src, placeholder = self._chain.side_of(text.src), self._symbols.reserved[PLACEHOLDER]
+        unknown = Ragged.empty(len(lines)).framed([placeholder], [])
+        if is_text(src):
+            unknown = from_bytes([tag(placeholder)] * len(lines))
+        chunk = Chunk(src, unknown, rows + 1, zeros, Random.from_key(0, zeros), rows, text, {})
         # The input goes to the side that ends up as the source, which is how `reverse` is skipped.
         chunk = chunk.keep(chunk.src.lengths > 0)
         chunk = chunk.swapped() if self._chain.swaps_from(0) else chunk

@@ -10,6 +10,7 @@ import xxhash
 from onthefly.config.translation import SearchOptions, TranslateOptions, TranslatorOptions
 from onthefly.errors import DataError
 from onthefly.progress import progress
+from onthefly.subwords.joining import NEWLINE, RETURN
 from onthefly.translation.destination import check_destination, open_destination
 from onthefly.translation.source import InputBlock, decoded, label_of, open_blocks, shard_lines
 from onthefly.translation.translator import Translator, drawn_seed
@@ -61,5 +62,9 @@ def _job(options: TranslateOptions, translator: Translator, head: InputBlock) ->
 def _output_lines(translator: Translator, block: InputBlock, options: TranslateOptions) -> list[str]:
     if not block.lines:
         return []
-    found = translator.translate_n_best(decoded(block, options.src, options.bad_lines), block.first)
-    return [f"{text}\t{score:.4f}" if options.with_score else text for text, score in chain.from_iterable(found)]
+    lines = decoded(block, options.src, options.bad_lines)
+    if translator.keeps_whitespace:  # a file has one text on each line
+        lines = [line.removesuffix("\r").replace(NEWLINE, "\n").replace(RETURN, "\r") for line in lines]
+    found = chain.from_iterable(translator.translate_n_best(lines, block.first))
+    texts = [(text.replace("\n", NEWLINE).replace("\r", RETURN), score) for text, score in found]
+    return [f"{text}\t{score:.4f}" if options.with_score else text for text, score in texts]

@@ -66,6 +66,11 @@ class Translator:
         self._models, self._codec, self._vocabulary, self.options = models, codec, vocabs.tgt, options
         self._device = models[0].generator.weight.device
 
+    @property
+    def keeps_whitespace(self) -> bool:
+        """Whether the model reads and writes line breaks."""
+        return self._codec.keeps_whitespace
+
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """One translation for each line, in order."""
         return [translations[0].text for translations in self.translate_n_best(lines, **options)]
@@ -73,7 +78,8 @@ class Translator:
     def translate_n_best(self, lines: Iterable[str], first_line: int = 1, **options: Any) -> list[list[Translation]]:
         """`n_best` translations with their scores for each line. A line's number seeds its samples."""
         search = self._search_options(options)
-        lines = _single_lines(lines, first_line)
+        lines = _checked_lines(lines, first_line)
+        lines = lines if self.keeps_whitespace else list(map(_on_one_line, lines))
         requests = self._requests(lines, first_line, search)
         found = self._search(requests, search)
         cut = [r.line for r in requests if found[r.line] and len(found[r.line][0].ids) >= r.limit]
@@ -97,12 +103,15 @@ class Translator:
     def _requests(self, lines: list[str], first_line: int, options: SearchOptions) -> list[Request]:
         """One for each line that is not blank."""
         encoded = {line: ids for line, ids in enumerate(self._codec.encode(lines), first_line) if ids}
-        most, start = options.max_input_length, self._vocabulary.bos
+        most, start = options.max_input_length, self._codec.start
         if long := [line for line, ids in encoded.items() if len(ids) > most]:
             log.warning("%s: only %d tokens are read. Split the text, or raise -max_input_length.", _naming(long), most)
         if self._models[0].encoder is None:
-            return [Request(line, [], [start, *ids[-most:]], options.limit(None)) for line, ids in encoded.items()]
-        prompt = [start, *self._codec.target_prefix]
+            return [Request(line, [], [*start, *ids[-most:]], options.limit(None)) for line, ids in encoded.items()]
+        if not (prompt := [*start, *self._codec.target_prefix]):
+            raise ConfigError(
+                "the decoder has nothing to start from. Train with a decoder_start_token or a tgt_prefix."
+            )
         return [Request(line, ids[:most], prompt, options.limit(len(ids[:most]))) for line, ids in encoded.items()]
 
     def _search(self, requests: list[Request], options: SearchOptions) -> dict[int, list[Hypothesis]]:
@@ -127,11 +136,13 @@ class Translator:
             yield
 
     def _spelled(self, hypotheses: list[Hypothesis] | None, count: int) -> list[Translation]:
-        """Always `count` translations, each on one line. None stands for a blank input line."""
+        """Always `count` translations. None stands for a blank input line."""
         if hypotheses is None:
             return [Translation("", 0.0)] * count
         prefix = [] if self._models[0].encoder is None else self._codec.target_prefix
-        texts = [Translation(LINE_BREAK.sub(" ", self._codec.decode(prefix + ids)), score) for ids, score in hypotheses]
+        texts = [Translation(self._codec.decode(prefix + ids), score) for ids, score in hypotheses]
+        if not self.keeps_whitespace:
+            texts = [Translation(LINE_BREAK.sub(" ", text), score) for text, score in texts]
         return texts + [Translation("", -math.inf)] * (count - len(texts))
 
 
@@ -163,15 +174,19 @@ def _ensemble(paths: Sequence[CheckpointPath]) -> list[Checkpoint]:
     return checkpoints
 
 
-def _single_lines(lines: Iterable[str], first_line: int) -> list[str]:
-    """The lines without their ends. A line feed inside one is a space."""
+def _checked_lines(lines: Iterable[str], first_line: int) -> list[str]:
     if isinstance(lines, str | bytes):
         raise DataError("translate takes a list of lines, not one string. Call translate([line]).")
     lines = list(lines)
     for number, line in enumerate(lines, first_line):
         if not isinstance(line, str) or SURROGATE.search(line):
             raise DataError(f"line {number:,} is not valid text: {line!a:.80}. Give a str that UTF-8 can encode.")
-    return [line.replace("\r\n", "\n").removesuffix("\n").removesuffix("\r").replace("\n", " ") for line in lines]
+    return lines
+
+
+def _on_one_line(line: str) -> str:
+    """Without its end. A line feed inside it is a space."""
+    return line.replace("\r\n", "\n").removesuffix("\n").removesuffix("\r").replace("\n", " ")
 
 
 def _batches(requests: list[Request], options: SearchOptions) -> Iterator[list[Request]]:

@@ -5,18 +5,23 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from onthefly.buckets.draw import draw
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.recipe import Recipe
-from onthefly.chain.step import Step
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.step import Step, keeper
 from onthefly.chain.tally import Tally
+from onthefly.chain.text import Stretches, is_text
+from onthefly.chain.transform import Transform
 from onthefly.config.stream import CountingOptions
 from onthefly.errors import ConfigError
-from onthefly.subwords.learn import ModelKind, learn
+from onthefly.subwords.learn import KEEPING_WHITESPACE, ModelKind, learn
 from onthefly.subwords.tokenizer import Tokenizer
+from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SIDES, sides_of
 
 log = logging.getLogger(__name__)
@@ -41,7 +46,8 @@ def model_to_learn(recipe: Recipe) -> tuple[ModelKind, list[str]]:
 def learn_model(recipe: Recipe, kind: ModelKind, options: CountingOptions, shares: MeanShares) -> bytes:
     lines, size = list(_sample(recipe, options.learn_subwords_lines, shares)), options.learn_subwords_size
     log.info("Learning a %s model of size %s from %s lines.", kind, f"{size:,}", f"{len(lines):,}")
-    return learn(kind, lines, size, options.learn_subwords_options)
+    keeping = kind == "sentencepiece" and any(map(recipe.keeps_whitespace, recipe.steps))
+    return learn(kind, lines, size, (KEEPING_WHITESPACE if keeping else {}) | options.learn_subwords_options)
 
 
 def sample_sizes(shares: Mapping[str, Fraction], sizes: Mapping[str, int], most_lines: int) -> dict[str, int]:
@@ -61,6 +67,9 @@ def _sample(recipe: Recipe, most_lines: int, shares: MeanShares) -> Iterator[str
         for chunk in pipeline.chunks(name, 0, 0, units, np.zeros_like(units), Tally()):
             for side in sides_of(config.has_target and config.data[name].parallel):
                 words = chunk.side(side)
+                if is_text(words):
+                    yield from Stretches(words).texts.strings()
+                    continue
                 text = words.delete(np.flatnonzero(words.values < pipeline.symbols.reserved_count))
                 yield from map(" ".join, pipeline.symbols.tokens(text))
 
@@ -73,5 +82,24 @@ def _before_tokenizer(steps: list[Step]) -> list[Step]:
     for number, step in enumerate(steps):
         if _reads_model(step):
             values = step.kind.before_model(step.options) if issubclass(step.kind, Tokenizer) else None
-            return steps[:number] + ([] if values is None else [replace(step, values=values)])
+            if values is not None:
+                return [*steps[:number], replace(step, values=values)]
+            return steps[:number] + ([_TextStep(step.name, 0, {})] if keeper([step]) else [])
     return steps
+
+
+class _AsItIs(Transform):
+    """Stands in for a tokenizer that keeps white space, so that the chain ends in the text which that would get."""
+
+    takes_text = True
+
+    @classmethod
+    def keeps_whitespace(cls, options: Any) -> bool:
+        return True
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        return chunk
+
+
+class _TextStep(Step):
+    kind = _AsItIs

@@ -6,6 +6,7 @@ from onthefly.buckets.recipe import Recipe
 from onthefly.chain.step import schemes_along
 from onthefly.config.vocabulary_files import vocabulary_files
 from onthefly.files import expand
+from onthefly.tokens.reserved import is_marker
 from onthefly.tokens.scheme import SIDES, Pair, SideName
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.tokens.vocabulary_file import Listed, ranked, read_vocabulary
@@ -31,7 +32,13 @@ def dictated(recipe: Recipe) -> Pair[Vocabulary] | None:
 
 def load_vocabularies(recipe: Recipe) -> Pair[Vocabulary]:
     if own := dictated(recipe):
-        return extended(recipe, own)
+        vocabs = extended(recipe, own)
+        if added := list(filter(is_marker, vocabs.tgt.tokens[len(own.tgt) :])):
+            log.warning(
+                "The tokenizer lacks %s, which it gets after its own %s tokens. The model needs %s embeddings.",
+                *(", ".join(added), f"{len(own.tgt):,}", f"{len(vocabs.tgt):,}"),
+            )
+        return vocabs
     src_path, tgt_path = vocabulary_files(recipe.config)
     if src_path is None or tgt_path is None:
         log.warning("Counting tokens, as src_vocab is not set. Set it and run `onthefly build_vocab` to do this once.")

@@ -20,7 +20,7 @@ from onthefly.chain import registry
 from onthefly.translation.codec import Codec
 from onthefly.vocab.planning import open_plan
 
-NAMES = list(registry.built_in())
+NAMES = [name for name, kind in registry.built_in().items() if not kind.fills_template]  # see test_prompts.py
 TAG = "<Tag>"
 EXTRAS = {
     "normalize": "sacremoses",

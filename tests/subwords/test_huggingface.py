@@ -56,7 +56,7 @@ def test_a_name_on_the_hub_gives_its_special_tokens_and_is_kept_among_the_assets
     content, assets = hub_file(repo, "tokenizer.json").read_bytes(), Assets()
     vocabulary = vocabulary_of(repo, assets)
     assert (len(vocabulary), (vocabulary.unk, vocabulary.pad, vocabulary.bos, vocabulary.eos)) == (size, specials)
-    assert assets.files == {repo: content}
+    assert assets.files[repo] == content
 
 
 def test_t5_gets_its_prefix_as_text_and_samples_the_same_text(hub_file):

@@ -10,13 +10,13 @@ from onthefly.tokens.scheme import SideName
 COPY_UNKNOWN, COPY_PADDING, COPY_FIRST = 0, 1, 2
 
 
-def copy_ids(chunk: Chunk, side: SideName, symbol_count: int) -> Ragged:
+def copy_ids(chunk: Chunk, side: SideName, symbol_count: int, frame: tuple[int, int]) -> Ragged:
     """One side, numbered by the example's source tokens in order of first occurrence, from 2."""
     src, wanted = chunk.src, chunk.side(side)
     ids = Ragged(np.empty_like(wanted.values), wanted.offsets)
     numbers = np.full(symbol_count, COPY_UNKNOWN, np.int32)
     _number_tokens(src.values, src.offsets, wanted.values, wanted.offsets, numbers, ids.values)
-    return ids if side == "src" else ids.framed([COPY_UNKNOWN], [COPY_UNKNOWN])
+    return ids if side == "src" else ids.framed([COPY_UNKNOWN] * frame[0], [COPY_UNKNOWN] * frame[1])
 
 
 @kernel

@@ -41,12 +41,6 @@ class Examples:
         tgt = self.numbers["tgt_lengths"]
         return self.numbers.get("src_lengths", np.zeros_like(tgt)), tgt
 
-    def bare_ids(self) -> Pair[Ragged]:
-        """One id for each token of the chunk. The `src` of a language model's chunk is the `tgt` of its batch."""
-        framed = self.ragged["tgt"]
-        tgt = framed.slices(framed.offsets[:-1] + 1, framed.lengths - 2)
-        return Pair(self.ragged.get("src", tgt), tgt)
-
     def _ragged(self, label: str, vocabs: Pair[Vocabulary]) -> Ragged:
         if label in self.ragged:
             return self.ragged[label]

@@ -41,6 +41,8 @@ class EncodedChunk:
     options: BatchOptions
     aligned: bool  # whether any corpus of the split is
     numbers: Sequence[str]  # the `fields` of all corpora of the split
+    frame: tuple[int, int]  # how many tokens were added before and after each target
+    masked: bool  # whether any chain of the split marks spans to learn
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,24 @@ def _links(part: EncodedChunk) -> Ragged | None:
     if not part.aligned:
         return None
     links = Ragged.empty(len(part.chunk)) if part.chunk.links is None else part.chunk.alignment()
-    return links.with_values(np.stack([links.values[1::2] + 1, links.values[::2]], axis=1).ravel())
+    return links.with_values(np.stack([links.values[1::2] + part.frame[0], links.values[::2]], axis=1).ravel())
 
 
 def _copies(side: SideName) -> Callable[[EncodedChunk], Ragged | None]:
-    return lambda part: copy_ids(part.chunk, side, part.symbol_count) if part.options.dynamic_dict else None
+    return lambda part: copy_ids(part.chunk, side, part.symbol_count, part.frame) if part.options.dynamic_dict else None
+
+
+def _loss_mask(part: EncodedChunk) -> Ragged | None:
+    """A token that was added, such as the end, is learned if the one before it is. Without spans, all are."""
+    if not part.masked:
+        return None
+    side, offsets = part.chunk.src, part.ids["tgt"].offsets
+    if side.origin is None:
+        return Ragged(np.ones(offsets[-1], np.int8), offsets)
+    marks = Ragged(side.origin, side.offsets).framed([0] * part.frame[0], [-1] * part.frame[1]).values
+    known = (marks == 0) | (marks == 1)
+    known[offsets[:-1]] = True
+    return Ragged((marks[known] == 1).astype(np.int8)[np.cumsum(known) - 1], offsets)
 
 
 def _members(part: EncodedChunk) -> Ragged | None:
@@ -119,6 +134,8 @@ FIELDS = {field.name: field for field in [
                about="With `dynamic_dict`: ids among the row's own source tokens, from 2. 1 is padding."),
     BatchField("tgt_copy", "token", "refuse", _copies("tgt"), fill=COPY_PADDING,
                about="The same for the target, where 0 is a token that the source lacks."),
+    BatchField("loss_mask", "token", "join", _loss_mask,
+               about="With `chat` or `prompt`: 1 on the tokens of `tgt` that the model should learn, and else 0."),
     BatchField("src_segments", "token", "segments", None, side="src",
                about="With `pack`: each token's example in its row, from 1. 0 is padding."),
     BatchField("tgt_segments", "token", "segments", None,

@@ -16,7 +16,7 @@ from onthefly.corpus.cache.mapping import PinnedFile, start_writing_out
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
 
-VERSION = 1
+VERSION = 2
 SPARE_BYTES = 16 << 20  # never take the last of a disk, which others need too
 _SIGNATURE = f"onthefly cache {VERSION}".encode()
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from onthefly.corpus.formats.format import BadRecord, FileFormat, Record, encoded
+from onthefly.corpus.formats.messages import conversation
 
 
 def _named(value: Any) -> Any:
@@ -31,6 +32,9 @@ class ObjectFormat(FormatWithNumbers):
     """The field of each object that holds the source. Dots lead into nested objects, as in `translation.en`."""
     tgt_field: str | None = None
     """The field of each object that holds the target, if there is one."""
+    messages_field: str | None = None
+    """In place of `src_field`, the field that holds a conversation for the transform `chat`: messages with `role` and
+    `content`, or with `from` and `value`. A field `tools` beside it reaches the template too."""
     separator: str = " "
     """What joins the strings of a JSON field that is a list, such as the turns of a dialogue."""
 
@@ -42,12 +46,17 @@ class ObjectFormat(FormatWithNumbers):
         """Pick the texts and numbers out of one object. Raises `BadRecord`."""
         sides = (self.src_field, self.tgt_field)
         texts = [_text(_field(value, field), field, self.separator) for field in sides if field is not None]
+        if field := self.messages_field:
+            tools = value.get("tools") if isinstance(value, dict) else None
+            texts = [conversation(_field(value, field), tools, field, exact=self.key.startswith("path_json"))]
         numbers = [as_number(_field(value, str(field)), f"the field {field}") for field in self.fields.values()]
         return Record(place, texts, numbers)
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        if self.src_field is None:
+        if self.messages_field and (self.src_field or self.tgt_field):
+            raise ValueError("messages_field takes the place of src_field and tgt_field. Remove those")
+        if self.src_field is None and not self.messages_field:
             raise ValueError(f"{self.key} needs src_field, such as `text` or `translation.en`")
         return self
 

@@ -48,6 +48,7 @@ class OpenFile(Protocol):
     """A file to be read once, wherever it lies and however it is packed."""
 
     label: str  # its name in messages
+    longest: int  # `max_line_bytes`
     most_records: int | None  # what is left of `max_lines`. No more are taken, so only looking ahead must heed it
 
     def chunks(self) -> Iterator[bytes]:

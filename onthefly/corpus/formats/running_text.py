@@ -2,9 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt
 
 from onthefly.corpus.formats.format import NOT_UTF8, FileFormat, OpenFile, Paths, Record
 
@@ -18,15 +18,23 @@ class RunningText(FileFormat):
 
     path_txt: Paths | None = None
     """Running text, which is cut into blocks between words. Each file of a folder or an archive is one document."""
-    txt_block_size: PositiveInt = 8192
-    """The most characters in a block of `path_txt`."""
+    txt_block_size: NonNegativeInt = 8192
+    """The most characters in a block of `path_txt`. With 0 each file is one example, of at most `max_line_bytes`."""
 
     @property
     def parallel(self) -> bool:
         return False
 
     def records(self, file: OpenFile) -> Iterator[Record]:
-        for line, gap, block in _blocks(_decoded(file.chunks()), self.txt_block_size):
+        texts = _decoded(file.chunks())
+        if self.txt_block_size:
+            blocks: Iterable[tuple[int, str, str]] = _blocks(texts, self.txt_block_size)
+        elif (whole := _whole(texts, file.longest)) is not None:
+            blocks = [(1, "", whole)] if whole else []
+        else:
+            yield Record(1, too_long=True)
+            return
+        for line, gap, block in blocks:
             try:
                 yield Record(line, [gap.encode() + block.encode()])
             except UnicodeEncodeError as error:
@@ -41,6 +49,16 @@ def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
         held = "\r" if text.endswith("\r") else ""
         yield text.removesuffix(held).replace("\r\n", "\n")
     yield (held + decoder.decode(b"", final=True)).removesuffix("\r")
+
+
+def _whole(texts: Iterator[str], longest: int) -> str | None:
+    """All the text, unless it has more than `longest` bytes."""
+    parts, size = [], 0
+    for text in texts:
+        parts.append(text)
+        if (size := size + len(text.encode(errors="surrogateescape"))) > longest:
+            return None
+    return "".join(parts)
 
 
 def _blocks(texts: Iterator[str], size: int) -> Iterator[tuple[int, str, str]]:

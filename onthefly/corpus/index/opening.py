@@ -15,13 +15,13 @@ class OpenSource:
 
     def __init__(self, finder: Finder, source: ByteSource, longest: int, most_records: int | None) -> None:
         self.label, self.most_records = source.label, most_records
-        self._finder, self._source, self._longest = finder, source, longest
+        self._finder, self._source, self.longest = finder, source, longest
 
     def chunks(self) -> Chunks:
         return as_utf8(self._finder.open(self._source)[1], self.label)
 
     def lines(self, most: int | None = None) -> Iterator[FileLine]:
-        blocks = scan(self.chunks(), self.label, self._longest, most)
+        blocks = scan(self.chunks(), self.label, self.longest, most)
         pairs = (zip(block.text.split(b"\n"), block.flags.tolist(), strict=False) for block in blocks)
         for number, (text, flag) in enumerate(chain.from_iterable(pairs), 1):
             yield FileLine(number, text, flag == BAD, flag == LONG)

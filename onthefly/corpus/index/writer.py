@@ -28,6 +28,7 @@ class ShardWriter:
         self._writer, self._strict, self._numbers, self._running = writer, strict, numbers, running
         self._raw_hash, self._flat = xxhash.xxh3_128(), True
         self._hashes = [xxhash.xxh3_128() for _ in range(sides)]
+        self._bytes = [0] * sides
         self._numbers_hash = xxhash.xxh3_128()
         self.size = self._bad = self._long = self._copied = 0
         self._fault, self._started = "", False
@@ -39,6 +40,7 @@ class ShardWriter:
             if not self._fault and len(bad := np.flatnonzero(block.flags == BAD)):
                 self._found(f"{where_in(label, 'line', self.size + bad[0] + 1)}: {NOT_UTF8}")
             self._hashes[0].update(block.text)
+            self._bytes[0] += len(block.text)
             self._count(block.flags)
             if in_place_from is None:
                 self._copy(block.text, line_ends(block.text), block.flags & (BAD | LONG))
@@ -72,6 +74,7 @@ class ShardWriter:
             long=self._long,
             fault=self._fault,
             digests=[digest.hexdigest() for digest in self._hashes],
+            bytes=self._bytes,
             raw_digest=None if self._flat else self._raw_hash.hexdigest(),
             running=self._running,
             numbers_digest=self._numbers_hash.hexdigest(),
@@ -83,6 +86,7 @@ class ShardWriter:
         self._raw_hash.update(texts.framed([], [0xFF]).values.data)  # which UTF-8 never holds
         for side, digest in enumerate(self._hashes):
             digest.update(flat.select(np.arange(side, len(flat), len(self._hashes))).framed([], [LF]).values.data)
+            self._bytes[side] += int((flat.lengths[side :: len(self._hashes)] + 1).sum())
 
     def _batches(self, records: Iterable[Record], label: str, unit: str) -> Iterator[list[Record]]:
         batch, size = [], 0

@@ -19,6 +19,7 @@ from onthefly.report.debug.view import View
 from onthefly.report.output import refuse_inputs, writing
 from onthefly.report.preview import preview_plan
 from onthefly.report.trace import Example, Selection, Trace, Tracer
+from onthefly.subwords.joining import NEWLINE
 from onthefly.tokens.scheme import SIDES, Pair
 from onthefly.wording import counted
 
@@ -156,5 +157,5 @@ def _write(examples: Iterable[Example], paths: dict[str, str]) -> None:
         for example in examples:
             count += 1
             for side, file in files.items():
-                file.write((" ".join(example[side]).replace("\n", " ") + "\n").encode())
+                file.write((" ".join(example[side]).replace("\n", NEWLINE) + "\n").encode())
     log.info("Wrote %s to %s.", counted(count, "example"), " and ".join(paths.values()))

@@ -106,9 +106,10 @@ def _members(phases: Phases, arrays: dict[str, Array]) -> Iterator[Member]:
             if plan.config.pack:
                 own = arrays[f"{side}_segments"][row] == segment
             ids[side] = arrays[side][row][own].tolist()
-        target = [plan.vocabs.tgt.tokens[n] for n in ids["tgt"][1:-1]]
+        name = phases.names[corpus]
+        before, after = plan.frame(name)
+        target = [plan.vocabs.tgt.tokens[n] for n in ids["tgt"][before : len(ids["tgt"]) - after]]
         tokens: Example = {"src": target}
         if "src" in ids:
             tokens = {"src": [plan.vocabs.src.tokens[n] for n in ids["src"]], "tgt": target}
-        name = phases.names[corpus]
         yield Member(row, name, line, epoch, plan.corpora[name].where(line - 1), tokens, ids)

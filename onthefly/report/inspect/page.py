@@ -104,6 +104,7 @@ def _direction(tokens: list[Token], around: str = "ltr") -> str:
 
 def _shortened(tokens: list[Token]) -> list[Token]:
     shown = [
-        (mark, text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS)) for mark, text in tokens[:MOST_TOKENS]
+        (mark, printable(text[:MOST_CHARACTERS]) + "…" * (len(text) > MOST_CHARACTERS))
+        for mark, text in tokens[:MOST_TOKENS]
     ]
     return [*shown, ("note", f"and {len(tokens) - len(shown):,} more")] if len(tokens) > len(shown) else shown

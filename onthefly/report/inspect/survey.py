@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from onthefly.buckets.draw import draw
-from onthefly.buckets.pipeline import CHUNK_LINES
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.step import schemes_along
 from onthefly.chain.tally import Tally
+from onthefly.chain.text import to_words
 from onthefly.chain.words import equal_rows
 from onthefly.kernels.kernel import Array
 from onthefly.report.trace import Selection, Trace, Tracer
@@ -46,6 +46,7 @@ class Survey:
     name: str
     lines: int  # in the files
     sides: dict[SideName, Side]
+    frame: int  # the tokens that a batch adds to each target
     sampled: int = 0  # lines, or groups of them
     copies: int = 0  # pairs that were read with the same words on both sides
     tally: Tally = field(default_factory=Tally)
@@ -78,7 +79,7 @@ class Survey:
     def lengths(self) -> tuple[Array, Array]:
         """Of the source and the target in a batch: the one is 0 in a language model, and the other is framed."""
         *src, tgt = (np.array(side.after, np.int64) for side in self.sides.values())
-        return src[0] if src else np.zeros_like(tgt), tgt + 2
+        return src[0] if src else np.zeros_like(tgt), tgt + self.frame
 
 
 def survey(tracer: Tracer, name: str, count: int) -> Survey:
@@ -89,8 +90,8 @@ def survey(tracer: Tracer, name: str, count: int) -> Survey:
 
     def measured(lines: int) -> tuple[Survey, dict[str, int]]:
         sides = {side: Side(np.zeros(len(plan.vocabs.of(side)), np.int64)) for side in tracer.sides}
-        found, lost = Survey(name, plan.corpora[name].size, sides), dict[str, int]()
-        for part in next(sample.parts(lines)).parts(CHUNK_LINES):
+        found, lost = Survey(name, plan.corpora[name].size, sides, sum(plan.frame(name))), dict[str, int]()
+        for part in next(sample.parts(lines)).parts(tracer.pipeline.chunk_size(name)):
             lost |= _measure(tracer, part, found)
         return found, lost
 
@@ -112,10 +113,14 @@ def survey(tracer: Tracer, name: str, count: int) -> Survey:
 def _measure(tracer: Tracer, part: Selection, found: Survey) -> dict[str, int]:
     """Add to `found`. Returns, for each step that lost lines, one of them."""
     name, tally = part.corpus, found.tally
-    chunks = dict(tracer.run(part, tally))
+    symbols = tracer.pipeline.symbols
+    chunks = {
+        label: chunk.with_sides(to_words(chunk.src, symbols), to_words(chunk.tgt, symbols))
+        for label, chunk in tracer.run(part, tally)
+    }
     with tally.timing("the vocabulary"):
         chunks["fitting"] = final = tracer.builder.fitting(name, chunks["final"], tally)
-        ids = tracer.builder.encode(name, final, tally).bare_ids()
+        ids = tracer.builder.bare_ids(name, tracer.builder.encode(name, final, tally))
     swaps = tracer.pipeline.chains[name][tracer.stage].swaps_from(0)
     read = chunks["read"].swapped() if swaps else chunks["read"]  # so that a side is compared with itself
     found.sampled += len(part.units)
@@ -125,7 +130,7 @@ def _measure(tracer: Tracer, part: Selection, found: Survey) -> dict[str, int]:
         side.before += read.side(key).lengths.tolist()
         side.after += final.side(key).lengths.tolist()
         side.frequencies += np.bincount(ids.of(key).values, minlength=len(side.frequencies))
-        unknown = final.side(key).values[ids.of(key).values == tracer.plan.vocabs.of(key).unk]
+        unknown = final.side(key).values[tracer.plan.vocabs.of(key).is_unknown(ids.of(key).values)]
         side.unknown.update(tracer.pipeline.symbols.strings(unknown))
     _count_pieces(tracer, chunks, found)
     groups = tracer.pipeline.groups(name)

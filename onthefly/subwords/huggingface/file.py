@@ -1,115 +1,162 @@
-"""A Hugging Face `tokenizer.json`: finding it, running it, and choosing its special tokens."""
+"""What a Hugging Face tokenizer's files say: its tokens, which of them are special, and its chat template."""
 
 import json
-import re
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
 from onthefly.chain.assets import Assets
-from onthefly.errors import DataError, import_extra
-from onthefly.files import decode, expand, read_bytes
-from onthefly.tokens.ragged import Ragged
+from onthefly.errors import DataError
+from onthefly.files import decode
+from onthefly.subwords.huggingface.encoder import unusable
+from onthefly.subwords.huggingface.fetching import CONFIG_NAME, TEMPLATE_NAME, read_files
+from onthefly.subwords.huggingface.templates import compiled
+from onthefly.subwords.huggingface.turns import tokens_between_turns
 from onthefly.tokens.reserved import BOS, EOS, PAD, UNK
 from onthefly.tokens.vocabulary import FILLER, Vocabulary
 
-FILE_NAME = "tokenizer.json"
-PURPOSE = "the transform huggingface"
 USUAL = {
     UNK: ["<unk>", "[UNK]"],
     PAD: ["<pad>", "[PAD]", "<|pad|>", "<|padding|>", "<blank>"],
     BOS: ["<s>", "<bos>", "[BOS]", "<|begin_of_text|>", "<|startoftext|>", "[CLS]"],
     EOS: ["</s>", "<eos>", "[EOS]", "<|end_of_text|>", "<|endoftext|>", "[SEP]"],
 }
-UNSPELLABLE = "\n#delimiter"  # no line has a line feed in it
+CONFIG_KEYS = {UNK: "unk_token", PAD: "pad_token", BOS: "bos_token", EOS: "eos_token"}
 
 
 class TokenizerFile:
-    """Hides the differences between the library's versions 0.x and 1.x."""
+    """It is shared within a process, so nothing may change it."""
 
-    def __init__(self, assets: Assets, name: str) -> None:
-        self._module = import_extra("tokenizers", "huggingface", PURPOSE)
-        text = decode(assets.read(name, _fetch), name)
+    def __init__(self, name: str, content: bytes, config: bytes | None, template: bytes | None) -> None:
+        self.name, self._text = name, decode(content, name)
+        self.named, self.templates = _read_config(config or b"{}", f"{CONFIG_NAME} of {name}")
+        if template is not None:
+            self.templates["default"] = decode(template, f"{TEMPLATE_NAME} of {name}")
         try:
-            self.spec: dict[str, Any] = json.loads(text)
-            self.spec["model"]["dropout"] = self.spec["truncation"] = None
-            padding, self.spec["padding"] = self.spec.get("padding"), None
+            self.spec: dict[str, Any] = json.loads(self._text)
+            self.spec["model"].pop("merges", None)  # which are large, and the encoder's business
             self.added = {token["content"]: token for token in self.spec.get("added_tokens") or ()}
-            self._library = self._compile(self.spec)
-            self.vocabulary = self._vocabulary(padding["pad_token"] if padding else "")
-        except Exception as error:  # the library raises plain Exception
-            raise DataError(f"{name} is not a usable {FILE_NAME} ({error}). Save the tokenizer anew.") from error
+            self._tokens = self._all_tokens()
+            self.vocabulary = self._vocabulary(self.named)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise unusable(name, error) from error
+        self.specials = [token for token, entry in self.added.items() if entry.get("special")]
 
-    def keep_delimiters_out(self) -> None:
-        """From now on, text such as `</s>` is split like any other, because the tokens that delimit are renamed."""
-        vocabulary, model = self.vocabulary, self.spec["model"]
-        names = {vocabulary.tokens[number] for number in (vocabulary.pad, vocabulary.bos, vocabulary.eos)}
-        names -= {vocabulary.tokens[vocabulary.unk]} & {model.get("unk_token")}
-        new = {name: name + UNSPELLABLE for name in names & self.added.keys()}
-        if isinstance(model["vocab"], dict):
-            renamed: Any = {new.get(token, token): number for token, number in model["vocab"].items()}
-        else:
-            renamed = [[new.get(token, token), score] for token, score in model["vocab"]]
-        added = [token | {"content": new.get(name, name)} for name, token in self.added.items()]
-        changes = {"model": model | {"vocab": renamed}, "added_tokens": added, "post_processor": None}
-        self._library = self._compile(self.spec | changes)
+    @staticmethod
+    def of(assets: Assets, name: str) -> "TokenizerFile":
+        return _opened(name, *read_files(assets, name))
 
-    def encode(self, texts: list[str]) -> Ragged:
-        """The ids of each text, without added special tokens."""
-        encode = getattr(self._library, "encode_batch_fast", self._library.encode_batch)
-        return Ragged.from_lists([encoding.ids for encoding in encode(texts, add_special_tokens=False)])
+    @cached_property
+    def by_usual_names(self) -> Vocabulary:
+        """The vocabulary that `tokenizer.json` alone gives."""
+        return self._vocabulary({})
 
-    def decode(self, ids: list[int]) -> str:
-        return str(self._library.decode(ids, skip_special_tokens=False)).replace(UNSPELLABLE, "")
+    @cached_property
+    def delimiters(self) -> set[str]:
+        """The added tokens that start, end and pad."""
+        vocabularies = self.vocabulary, self.by_usual_names
+        names = {each.tokens[number] for each in vocabularies for number in (each.pad, each.bos, each.eos)}
+        return (names - {self.spec["model"].get("unk_token")}) & self.added.keys()
 
-    def _compile(self, spec: dict[str, Any]) -> Any:
-        library = self._module.Tokenizer.from_str(json.dumps(spec))
-        return library.compile() if hasattr(library, "compile") else library
+    @property
+    def variables(self) -> dict[str, str]:
+        """What a chat template may use."""
+        tokens = self.vocabulary.tokens
+        return {"bos_token": tokens[self.vocabulary.bos], "eos_token": tokens[self.vocabulary.eos]} | self.named
 
-    def _vocabulary(self, padding: str) -> Vocabulary:
+    @cached_property
+    def turn_tokens(self) -> set[str]:
+        """The added tokens with which its own chat templates open and close turns."""
+        written = "".join(self.templates.values())
+        plain = [token for token in self.added.keys() - self.specials if token.strip() and token in written]
+        found = {token for token in self.specials if token in written}
+        if plain and "default" in self.templates:  # which may as well be those that messages use, such as <think>
+            found |= tokens_between_turns(compiled(self.templates["default"], self.variables), plain)
+        return found
+
+    @cached_property
+    def marks_only_the_start(self) -> bool:
+        """Whether the text after a special token is split otherwise than one that stands alone."""
+        return any(part.get("prepend_scheme") == "first" for part in _pre_tokenizers(self.spec))
+
+    def content(self, as_text: Collection[str], after_token: bool = False) -> bytes:
+        """The file, with just these added tokens special, so that an encoder takes them for text."""
+        if set(as_text) == set(self.specials) and not after_token:
+            return self._text.encode()
+        spec = json.loads(self._text)
+        for token in spec.get("added_tokens") or ():
+            token["special"] = token["content"] in as_text
+        for part in _pre_tokenizers(spec):
+            if after_token and part.get("prepend_scheme") == "first":
+                part["prepend_scheme"] = "never"
+        return json.dumps(spec).encode()
+
+    def _all_tokens(self) -> list[str]:
+        """By id. As in the library, added tokens that the model lacks are numbered on from its own."""
+        vocab = self.spec["model"]["vocab"]
+        ids = dict(vocab) if isinstance(vocab, dict) else {piece: number for number, (piece, _) in enumerate(vocab)}
+        new = [token for token in self.added if token not in ids]
+        ids.update(zip(new, range(len(vocab), len(vocab) + len(new)), strict=True))
+        names = dict(zip(ids.values(), ids, strict=True))
+        return [names.get(number) or f"{FILLER}{number}" for number in range(max(names) + 1)]
+
+    def _vocabulary(self, named: Mapping[str, str]) -> Vocabulary:
         """A missing pad or unknown token is the end token, and a missing start is the pad, as T5 and GPT-2 have it."""
-        ids = self._library.get_vocab()
-        names = {number: token for token, number in ids.items()}
-        tokens = [names.get(number, f"{FILLER}{number}") for number in range(max(names) + 1)]
-        model = self.spec["model"]
+        tokens, model, padding = self._tokens.copy(), self.spec["model"], self.spec.get("padding")
         unknown = model.get("unk_token") if model.get("unk_id") is None else tokens[model["unk_id"]]
-        before, after = self._frame()
-        hints = {UNK: [unknown], PAD: [padding], BOS: [], EOS: []}
-        framing = {BOS: [tokens[number] for number in before], EOS: [tokens[number] for number in after]}
+        hints = {role: [named.get(key)] for role, key in CONFIG_KEYS.items()}
+        hints[UNK] = [unknown, *USUAL[UNK], *hints[UNK]]
+        hints[PAD].append(padding and padding["pad_token"])
+        framing = dict(zip((BOS, EOS), _frame(self.spec.get("post_processor")), strict=True))
         found: dict[str, int] = {}
         for role, stand_in in ((EOS, None), (PAD, EOS), (BOS, PAD), (UNK, EOS)):
-            candidates = chain(hints[role], USUAL[role], framing.get(role, ()))
-            if (token := next(filter(ids.__contains__, candidates), None)) is not None:
-                found[role] = ids[token]
-            elif stand_in and found[stand_in] in names:
+            candidates = filter(None, chain(hints[role], USUAL[role], framing.get(role, ())))
+            if (token := next(filter(self._tokens.__contains__, candidates), None)) is not None:
+                found[role] = tokens.index(token)
+            elif stand_in and found[stand_in] < len(self._tokens):
                 found[role] = found[stand_in]
             else:
                 found[role] = len(tokens)
                 tokens.append(role)
-        specials = [name for name, token in self.added.items() if token.get("special") and name in ids]
+        specials = [name for name, token in self.added.items() if token.get("special")]
         reserved = list(dict.fromkeys([*(tokens[number] for number in found.values()), *specials]))
         return Vocabulary(tokens, [0] * len(tokens), reserved, found[UNK], found[PAD], found[BOS], found[EOS])
 
-    def _frame(self) -> tuple[list[int], list[int]]:
-        """The ids that the tokenizer puts before and after a text."""
-        framed, frame = self._library.encode("a").ids, self._library.encode("").ids
-        before = next(
-            (at for at, (one, other) in enumerate(zip(framed, frame, strict=False)) if one != other), len(frame)
-        )
-        return frame[:before], frame[before:]
+
+_opened = lru_cache(maxsize=8)(TokenizerFile)
 
 
-def _fetch(name: str) -> bytes:
-    """A file, a folder with one in it, or else the name of a model on the hub."""
-    path = expand(name)
-    if path.is_dir():
-        return read_bytes(path / FILE_NAME, "Save the tokenizer there with save_pretrained.")
-    if path.exists() or name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
-        return read_bytes(name)
-    hub = import_extra("huggingface_hub", "huggingface", PURPOSE)
+def _read_config(content: bytes, label: str) -> tuple[dict[str, str], dict[str, str]]:
+    """The tokens that it names, by keys such as `eos_token`, and its chat templates by name."""
     try:
-        return read_bytes(hub.hf_hub_download(name, FILE_NAME))
-    except Exception as error:  # which kinds depends on the hub's HTTP library
-        raise DataError(
-            f"{name} is no file, and its {FILE_NAME} cannot be downloaded from Hugging Face "
-            f"({type(error).__name__}). Check the name, or download the file and give its path."
-        ) from error
+        config = json.loads(decode(content, label))
+        named = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
+        given = config.get("chat_template") or []
+        templates = {"default": given} if isinstance(given, str) else {each["name"]: each["template"] for each in given}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise DataError(f"{label} cannot be used ({error}). Save the tokenizer anew.") from error
+    return {key: value for key, value in named.items() if key.endswith("_token") and isinstance(value, str)}, templates
+
+
+def _pre_tokenizers(spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    first = spec.get("pre_tokenizer") or {}
+    yield first
+    yield from first.get("pretokenizers", ())
+
+
+def _frame(processor: dict[str, Any] | None) -> tuple[list[str], list[str]]:
+    """The tokens that a post-processor puts before and after a text."""
+    before: list[str] = []
+    after: list[str] = []
+    for part in (processor or {}).get("processors", [processor or {}]):
+        if "cls" in part:
+            before, after = [part["cls"][0], *before], [*after, part["sep"][0]]
+        if items := part.get("single"):
+            at = next(number for number, item in enumerate(items) if "Sequence" in item)
+            head, tail = (
+                [token for item in some for token in part["special_tokens"][item["SpecialToken"]["id"]]["tokens"]]
+                for some in (items[:at], items[at + 1 :])
+            )
+            before, after = head + before, after + tail
+    return before, after

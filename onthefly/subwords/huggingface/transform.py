@@ -1,34 +1,30 @@
 """A Hugging Face tokenizer as a transform, with that tokenizer's own ids."""
 
-import json
-import re
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
-
-import numpy as np
+from typing import Any, Literal
 
 from onthefly.chain.assets import Assets
-from onthefly.chain.transform import Context
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.tally import TYPED
+from onthefly.chain.text import Stretches
 from onthefly.errors import ConfigError
-from onthefly.kernels.kernel import Array
+from onthefly.subwords.huggingface.encoder import can_drop_merges
 from onthefly.subwords.huggingface.file import TokenizerFile
-from onthefly.subwords.joining import BYTE_PIECE, glued, join_between_tags
-from onthefly.subwords.store import sparing
-from onthefly.subwords.tokenizer import AlphaOptions, NbestOptions, Segmenter, SubwordModelOptions, Tokenizer
-from onthefly.subwords.unigram.lattice import Lattices
-from onthefly.subwords.unigram.model import Unigram
-from onthefly.subwords.wrapper import Wrapper
+from onthefly.subwords.huggingface.model import HuggingFaceModel, is_plain_word
+from onthefly.subwords.joining import join_between_tags
+from onthefly.subwords.tokenizer import (
+    AlphaOptions,
+    NbestOptions,
+    Segmenter,
+    SubwordModelOptions,
+    Tokenizer,
+    WhitespaceOptions,
+)
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.reserved import SPECIALS, is_marker
-from onthefly.tokens.scheme import SPACER, Scheme, SideName
-from onthefly.tokens.symbols import SymbolMap
+from onthefly.tokens.reserved import UNK, is_marker
+from onthefly.tokens.scheme import SIDES, Scheme, SideName, sides_of
 from onthefly.tokens.vocabulary import Vocabulary
-
-SPANS_SPACE = re.compile("[^\0 ▁Ġ\\sĉ-čłÂ][ ▁Ġ]")  # after a letter, not after white space in any spelling
-PROBE = ["One", "(two),", "3.", "día", "ünd", "a"]
-CONTINUES, BEGINS, WHOLE = range(3)  # what a piece is to the word that is sampled anew
 
 
 class HuggingFace(Tokenizer):
@@ -39,117 +35,91 @@ class HuggingFace(Tokenizer):
     name = "huggingface"
     scheme = Scheme("huggingface")
 
-    class Options(NbestOptions, AlphaOptions, SubwordModelOptions):
-        pass
+    class Options(WhitespaceOptions, NbestOptions, AlphaOptions, SubwordModelOptions):
+        whitespace: Literal["keep", "collapse"] = "keep"
+        """`keep` gives the tokenizer the text unchanged, and `collapse` its words with single spaces between them.
+        Alignments link words, so in a config with `path_align` the default is `collapse`."""
 
     @classmethod
     def own_vocabulary(cls, options: Any, assets: Assets, side: SideName) -> Vocabulary | None:
-        if not options.src_subword_model:
-            raise ConfigError("the transform huggingface needs a tokenizer. Set src_subword_model.")
-        return TokenizerFile(assets, getattr(options, f"{side}_subword_model") or options.src_subword_model).vocabulary
+        return _file(options, assets, side).vocabulary
+
+    @classmethod
+    def spells_out(cls, options: Any, assets: Assets, token: str) -> bool:
+        return is_plain_word(_file(options, assets, "src"), token)
+
+    @classmethod
+    def revision(cls, options: Any, assets: Assets) -> Any:
+        """What the files beside `tokenizer.json` change."""
+        found: list[Any] = []
+        for file in (_file(options, assets, side) for side in SIDES):
+            ids, usual = ((each.pad, each.bos, each.eos) for each in (file.vocabulary, file.by_usual_names))
+            found += [ids] * (ids != usual)
+            found += [file.templates, file.named] * bool(file.templates and cls.keeps_whitespace(options))
+        return found
 
     def model_path(self, side: SideName) -> str:
         return super().model_path(side) or super().model_path("src")
 
     def segmenter(self, side: SideName) -> Segmenter:
-        name = self.model_path(side)
-        model = self.context.shared((HuggingFace, name), lambda: HuggingFaceModel(self.context, name))
-        if not model.is_unigram and (self.nbest(side) != 1 or self.alpha(side)):
+        file, context = _file(self.options, self.context.assets, side), self.context
+        as_text = frozenset(self._as_text(file))
+        model = context.shared((HuggingFace, file.name, as_text), lambda: HuggingFaceModel(context, file, as_text))
+        nbest, alpha = self.nbest(side), self.alpha(side)
+        if isinstance(file.spec["model"]["vocab"], list):
+            return HuggingFaceSegmenter(model, context.templated, nbest, alpha)
+        if nbest != 1 or (alpha and not (context.spelling and can_drop_merges(model.encoder))):
             raise ConfigError(
-                f"{name} is no Unigram model, so it cannot sample. Remove {side}_subword_alpha and _nbest."
+                f"{file.name} is no Unigram model, so it cannot sample. Remove {side}_subword_alpha and _nbest."
             )
-        return HuggingFaceSegmenter(model, self.nbest(side), self.alpha(side))
+        return HuggingFaceSegmenter(model, context.templated, dropout=alpha)
 
+    def is_tag(self, token: str) -> bool:
+        """The tokenizer finds its own tokens, wherever they stand."""
+        return is_marker(token) and token != UNK and token not in _file(self.options, self.context.assets, "src").added
 
-class HuggingFaceModel:
-    def __init__(self, context: Context, name: str) -> None:
-        self.context, self.symbols, self.file = context, context.symbols, TokenizerFile(context.assets, name)
-        self.file.keep_delimiters_out()
-        self.is_unigram = isinstance(self.file.spec["model"]["vocab"], list)
-        self._symbol_of = self.symbols.intern(self.file.vocabulary.tokens)
-        self._added = re.compile("|".join(map(re.escape, [*self.file.added, "\ufffd", SPACER.starts])))
-        self._tokenize = Wrapper(context, self._encode, self._is_tangled if self._works_by_word() else None)
-        self._roles = SymbolMap(self.symbols, lambda new: list(map(self._role, self.symbols.strings(new))))
-        # A prefix such as "translate English to German:" is text to the model. It has no ids for these words.
-        self._as_text = np.arange(self.symbols.reserved_count, dtype=np.int32)
-        for token, symbol in self.symbols.reserved.items():
-            if token not in SPECIALS and token not in self.file.added and not is_marker(token):
-                (self._as_text[symbol],) = self.symbols.intern([token])
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        for side in sides_of(self.context.has_target) if self.context.spelling and not self.context.templated else ():
+            file, text = _file(self.options, self.context.assets, side), chunk.side(side).values.tobytes()
+            for token in {each.tokens[each.eos] for each in (file.vocabulary, file.by_usual_names)}:
+                if is_marker(token) and token in file.added and token not in self.context.specials:
+                    self.context.counts[TYPED + token] += text.count(token.encode())
+        return super().__call__(chunk, random)
 
-    def best(self, side: Ragged) -> Ragged:
-        words, reserved = side.values.copy(), np.flatnonzero(side.values < self.symbols.reserved_count)
-        words[reserved] = self._as_text[words[reserved]]
-        return self._tokenize(side.with_values(words))
-
-    def sample(self, side: Ragged, random: Random, nbest: int, alpha: float) -> Ragged:
-        """The library's pieces spell the text as it normalises it, so they are joined and then split anew."""
-        pieces = self.best(side)
-        roles = np.where(pieces.values < self.symbols.reserved_count, WHOLE, self._roles(pieces.values))
-        continues = (roles == CONTINUES) & (np.roll(roles, 1) != WHOLE) & (pieces.positions() > 0)
-        words = glued(self.symbols, pieces, np.flatnonzero(continues))
-        return words.split(self._unigram(words, random, nbest, alpha))
-
-    def join(self, pieces: list[str]) -> list[str]:
-        vocabulary = self.file.vocabulary
-
-        def text_of(stretch: list[str]) -> str:
-            ids = [vocabulary.ids[piece] for piece in stretch if piece in vocabulary.ids]
-            return self.file.decode(ids)
-
-        return join_between_tags(self.symbols, pieces, text_of)
-
-    def _encode(self, texts: list[str]) -> Ragged:
-        ids = self.file.encode(texts)
-        return ids.with_values(self._symbol_of[ids.values])
-
-    def _is_tangled(self, word: str) -> bool:
-        return not word.isprintable() or bool(self._added.search(word))
-
-    def _works_by_word(self) -> bool:
-        """Whether no token and no rule spans a space, and a line of ordinary words bears that out."""
-        if SPANS_SPACE.search("\0".join(self.file.vocabulary.tokens)):
-            return False
-        if re.search(r"\w \w", json.dumps(self.file.spec.get("normalizer"))):
-            return False
-        line, first, *pairs = self.file.encode([" ".join(PROBE), "a", *(f"a {word}" for word in PROBE)]).lists()
-        expected = self.file.encode(PROBE[:1]).lists()[0] + [
-            number for ids in pairs[1:] for number in ids[len(first) :]
-        ]
-        return line == expected
-
-    @cached_property
-    def _scores(self) -> dict[str, float]:
-        """Of the pieces that stand for their own spelling."""
-        model, reserved = self.file.spec["model"], {*self.file.added, *self.file.vocabulary.reserved}
-        return {
-            piece: score for piece, score in model["vocab"] if piece not in reserved and not BYTE_PIECE.fullmatch(piece)
-        }
-
-    def _role(self, piece: str) -> int:
-        return WHOLE if piece not in self._scores else BEGINS if piece.startswith((SPACER.starts, "Ġ")) else CONTINUES
-
-    @cached_property
-    def _unigram(self) -> Unigram:
-        pieces, scores = self.symbols.intern(self._scores), np.array(list(self._scores.values()))
-        spell = partial(sparing, self.context, self._spell)
-        # The best way has known pieces only, so no sample should have a letter that the model lacks.
-        return Unigram(self.context, Lattices(self.symbols, pieces, scores, spell, lambda letters: -1e6))
-
-    def _spell(self, words: Array) -> Ragged:
-        ids = self.file.vocabulary.ids
-        whole = np.flatnonzero([word in ids and word not in self._scores for word in self.symbols.strings(words)])
-        letters = self.symbols.letters(self.symbols.spellings.select(words))
-        return letters.with_rows(whole, Ragged(words[whole], np.arange(len(whole) + 1)))
+    def _as_text(self, file: TokenizerFile) -> set[str]:
+        """The added tokens that text cannot spell. Beside a template that is every special one."""
+        if not self.context.spelling:
+            return file.delimiters
+        if self.context.templated:
+            return file.delimiters | file.turn_tokens | set(file.specials)
+        return (file.delimiters | file.turn_tokens) - {token for token in self.context.specials if is_marker(token)}
 
 
 @dataclass(frozen=True)
 class HuggingFaceSegmenter(Segmenter):
     model: HuggingFaceModel
-    nbest: int
-    alpha: float
+    masked: bool
+    nbest: int = 1
+    alpha: float = 0
+    dropout: float = 0
 
     def __call__(self, side: Ragged, random: Random) -> Ragged:
-        return self.model.best(side) if self.nbest == 1 else self.model.sample(side, random, self.nbest, self.alpha)
+        return self._sampled(self.model.of_words(side), random)
+
+    def of_text(self, stretches: Stretches, random: Random, masked: bool) -> Ragged:
+        return self._sampled(self.model.of_text(stretches, self.dropout, random, masked), random)
+
+    def spell(self, pieces: list[str]) -> str:
+        return self.model.spell(pieces)
 
     def join(self, pieces: list[str]) -> list[str]:
-        return self.model.join(pieces)
+        return join_between_tags(self.model.symbols, pieces, self.spell)
+
+    def _sampled(self, pieces: Ragged, random: Random) -> Ragged:
+        return pieces if self.nbest == 1 else self.model.resampled(pieces, random, self.nbest, self.alpha, self.masked)
+
+
+def _file(options: Any, assets: Assets, side: SideName) -> TokenizerFile:
+    if not options.src_subword_model:
+        raise ConfigError("the transform huggingface needs a tokenizer. Set src_subword_model.")
+    return TokenizerFile.of(assets, getattr(options, f"{side}_subword_model") or options.src_subword_model)

@@ -6,9 +6,11 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+import regex
 
 from onthefly.chain.transform import Context
 from onthefly.subwords.joining import NEWLINE, is_tag, join_between_tags, without_byte_pieces
+from onthefly.subwords.letters import interned
 from onthefly.subwords.onmt.bpe import OnmtBpe
 from onthefly.subwords.onmt.library import load_library
 from onthefly.subwords.onmt.marks import Marking
@@ -19,12 +21,14 @@ from onthefly.subwords.wrapper import Wrapper
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SPACER
+from onthefly.tokens.symbols import SymbolMap
 
 CASE_MARKUP = ("｟mrk_case_modifier_C｠", "｟mrk_begin_case_region_U｠", "｟mrk_end_case_region_U｠")
 # GPT-2 spells a byte as its Latin-1 character if that is visible, and else as the next free one from U+0100.
 _HIDDEN_BYTES = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
 TO_VISIBLE = {byte: 256 + number for number, byte in enumerate(_HIDDEN_BYTES)}
 FROM_VISIBLE = {letter: byte for byte, letter in TO_VISIBLE.items()}
+GPT2_WORD = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
 class Tokens(Segmenter):
@@ -100,9 +104,21 @@ class Bytes(Segmenter):
     def __init__(self, context: Context, model: OnmtBpe | None, dropout: float) -> None:
         self.symbols, self.model, self.dropout = context.symbols, model, dropout
         self._words = context.shared(Bytes, lambda: Wrapper(context, self._encode, lambda word: False))
+        self._visible = SymbolMap(
+            self.symbols, lambda new: self.symbols.intern(map(_visible, self.symbols.strings(new)))
+        )
 
     def __call__(self, side: Ragged, random: Random) -> Ragged:
-        words = self._words(side)
+        return self._merged(self._words(side), random)
+
+    def split_texts(self, texts: Ragged, random: Random) -> Ragged:
+        words = interned(self.symbols, [regex.findall(GPT2_WORD, text) for text in texts.strings()])
+        return self._merged(words.with_values(self._visible(words.values)), random)
+
+    def spell(self, pieces: list[str]) -> str:
+        return "".join(pieces).translate(FROM_VISIBLE).encode("latin-1", "replace").decode(errors="replace")
+
+    def _merged(self, words: Ragged, random: Random) -> Ragged:
         return words.split(self.model.segment(words, random, self.dropout)) if self.model else words
 
     def splitter(self) -> Split | None:
@@ -115,15 +131,15 @@ class Bytes(Segmenter):
         return [*alphabet, *(piece for piece, _ in self.model.pieces if characters.issuperset(piece))]
 
     def join(self, pieces: list[str]) -> list[str]:
-        def text_of(stretch: list[str]) -> str:
-            content = "".join(stretch).translate(FROM_VISIBLE).encode("latin-1", "replace")
-            return content.decode(errors="replace")
-
-        return join_between_tags(self.symbols, pieces, text_of)
+        return join_between_tags(self.symbols, pieces, self.spell)
 
     def _encode(self, texts: list[str]) -> Ragged:
-        spaced = (text.replace(NEWLINE, "\n").encode().decode("latin-1").translate(TO_VISIBLE) for text in texts)
+        spaced = (_visible(text.replace(NEWLINE, "\n")) for text in texts)
         return self.symbols.words(Ragged.from_strings(text.replace("Ġ", " Ġ") for text in spaced))
+
+
+def _visible(text: str) -> str:
+    return text.encode().decode("latin-1").translate(TO_VISIBLE)
 
 
 def _marking(context: Context, settings: Mapping[str, Any], spm: bool) -> Marking:

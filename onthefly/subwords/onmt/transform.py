@@ -19,6 +19,7 @@ from onthefly.subwords.tokenizer import (
     SubwordModelOptions,
     ThresholdOptions,
     Tokenizer,
+    WhitespaceOptions,
     require_words,
 )
 from onthefly.tokens.scheme import JOINER, SIDES, SPACER, Pair, Scheme, SideName
@@ -53,7 +54,7 @@ class OnmtTokenize(Tokenizer):
 
     name = "onmt_tokenize"
 
-    class Options(ThresholdOptions, NbestOptions, AlphaOptions, SubwordModelOptions):
+    class Options(WhitespaceOptions, ThresholdOptions, NbestOptions, AlphaOptions, SubwordModelOptions):
         src_subword_type: Literal["none", "bpe", "sentencepiece"] = "none"
         """The kind of model in `src_subword_model`."""
         tgt_subword_type: Literal["none", "bpe", "sentencepiece"] = "none"
@@ -63,7 +64,7 @@ class OnmtTokenize(Tokenizer):
         tgt_onmttok_kwargs: Settings = {"mode": "none"}  # noqa: RUF012
         """The same for the target."""
         gpt2_pretok: bool = False
-        """Spell the text in GPT-2's alphabet of bytes first."""
+        """Spell the text in GPT-2's alphabet of bytes first. Only with this can `whitespace` be `keep`."""
 
     @classmethod
     def reserves(cls, options: Any) -> Iterable[str]:
@@ -73,6 +74,10 @@ class OnmtTokenize(Tokenizer):
     def schemes(cls, options: Any, before: Pair[Scheme]) -> Pair[Scheme]:
         after = Pair(_scheme(options, "src"), _scheme(options, "tgt"))
         require_words(cls.name, before)
+        if cls.keeps_whitespace(options) and not options.gpt2_pretok:
+            raise ConfigError(
+                "onmt_tokenize keeps white space only with gpt2_pretok. Set that, or whitespace: collapse."
+            )
         return after
 
     @classmethod
@@ -85,7 +90,7 @@ class OnmtTokenize(Tokenizer):
             return None
         unmarked = dict.fromkeys(("joiner_annotate", "joiner_new", "spacer_annotate", "spacer_new"), False)
         settings = {f"{side}_onmttok_kwargs": _settings(options, side) | unmarked for side in SIDES}
-        return {"gpt2_pretok": True} if options.gpt2_pretok else settings
+        return {"gpt2_pretok": True, "whitespace": options.whitespace} if options.gpt2_pretok else settings
 
     def needs_model(self, side: SideName) -> bool:
         return bool(self.option(side, "subword_type") != "none")

@@ -56,8 +56,8 @@ class SpmFile:
         self.removes_spaces = normalizer.remove_extra_whitespaces
         own_rules = bool(normalizer.precompiled_charsmap) and normalizer.name not in BUILT_IN_RULES
         self.starts_every_word = normalizer.add_dummy_prefix and normalizer.escape_whitespaces and not self.spacer_last
-        spans_spaces = bool(re.search(f" |[^\0{SPACER.starts}]{SPACER.starts}", "\0".join(self.scores)))
-        self.by_word = self.starts_every_word and not own_rules and not spans_spaces
+        self.spans_spaces = bool(re.search(f" |[^\0{SPACER.starts}]{SPACER.starts}", "\0".join(self.scores)))
+        self.by_word = self.starts_every_word and not own_rules and not self.spans_spaces
 
     def normalize(self, texts: list[str]) -> list[str]:
         texts = [text.replace(NEWLINE, "\n") for text in texts]

@@ -15,7 +15,7 @@ from onthefly.subwords.letters import atoms_pattern, interned
 from onthefly.subwords.marks import Marks
 from onthefly.subwords.restriction import Allowed, best_split
 from onthefly.subwords.sentencepiece.file import Algorithm, SpmFile
-from onthefly.subwords.sentencepiece.stretches import by_stretch, fuse
+from onthefly.subwords.sentencepiece.stretches import by_stretch, fuse, spacer_runs
 from onthefly.subwords.store import Splits, sparing
 from onthefly.subwords.tokenizer import read_model
 from onthefly.subwords.unigram.lattice import Lattices
@@ -29,10 +29,13 @@ USER_DEFINED_BONUS = 0.1  # for each character but the first; in the search for 
 
 
 class SpmModel:
-    """Segments word by word where that equals the library's result for the sentence, and else whole stretches."""
+    """Segments word by word where that equals the library's result for the sentence, and else whole stretches.
 
-    def __init__(self, context: Context, path: str) -> None:
-        self.context, self.symbols = context, context.symbols
+    With `whole_texts` it serves `segment_texts`, whose words are normalised already, and not `segment`.
+    """
+
+    def __init__(self, context: Context, path: str, whole_texts: bool) -> None:
+        self.context, self.symbols, self._whole_texts = context, context.symbols, whole_texts
         self.file = file = SpmFile(read_model(context, path), path)
         self._used = {piece: score for piece, score in file.scores.items() if piece not in file.unused}
         self._atoms = atoms_pattern(file.user_defined)
@@ -51,8 +54,8 @@ class SpmModel:
             )
 
     @staticmethod
-    def load(context: Context, path: str) -> "SpmModel":
-        return context.shared((SpmModel, path), lambda: SpmModel(context, path))
+    def load(context: Context, path: str, whole_texts: bool = False) -> "SpmModel":
+        return context.shared((SpmModel, path, whole_texts), lambda: SpmModel(context, path, whole_texts))
 
     def segment(self, side: Ragged, random: Random, nbest: int, alpha: float) -> Ragged:
         segment = partial(self._segment, random=random, nbest=nbest, alpha=alpha)
@@ -62,6 +65,26 @@ class SpmModel:
             pieces = by_stretch(self.symbols, self.file, side, np.unique(side.rows()[places]), segment)
         else:
             pieces = side.split(segment(side))
+        return self._fused(pieces)
+
+    def segment_texts(self, texts: Ragged, random: Random, nbest: int, alpha: float) -> Ragged:
+        """A row of pieces for each row of UTF-8. Words begin at a run of spacers, where no piece spans such a place."""
+        text = Ragged.from_strings(self.file.normalize(texts.strings()))
+        begins = np.zeros(len(text.values) + 1, bool)
+        if not self.file.spans_spaces:
+            begins[spacer_runs(text.values)] = True
+        begins[text.offsets] = True
+        edges = np.flatnonzero(begins)
+        words = Ragged(
+            self.symbols.intern_spans(text.values, edges[:-1], edges[1:]), np.searchsorted(edges, text.offsets)
+        )
+        return self._fused(words.split(self._segment(words, random, nbest, alpha)))
+
+    def spell(self, pieces: list[str]) -> str:
+        """The library leaves the spacers in a piece that it does not know."""
+        return str(self.file.library.decode_pieces(pieces)).replace(SPACER.starts, " ")
+
+    def _fused(self, pieces: Ragged) -> Ragged:
         return pieces if self.file.byte_fallback else fuse(self.symbols, pieces, self._unknown.places(pieces.values))
 
     def split(self, piece: str, allowed: Allowed) -> list[str]:
@@ -100,11 +123,13 @@ class SpmModel:
         return piece not in self._used and (len(piece) == 1 or self.file.algorithm == Algorithm.WORD)
 
     def _letters(self, words: Array) -> Ragged:
-        return self.symbols.letters(self.file.normalize_rows(self.symbols.spellings.select(words)))
+        text = self.symbols.spellings.select(words)
+        return self.symbols.letters(text if self._whole_texts else self.file.normalize_rows(text))
 
     def _found(self, pattern: re.Pattern[str], words: Array) -> Ragged:
+        texts = self.symbols.strings(words)
         return interned(
-            self.symbols, [pattern.findall(text) for text in self.file.normalize(self.symbols.strings(words))]
+            self.symbols, list(map(pattern.findall, texts if self._whole_texts else self.file.normalize(texts)))
         )
 
     def _unigram(self, in_bytes: bool) -> Unigram:

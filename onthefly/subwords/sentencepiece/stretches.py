@@ -40,6 +40,13 @@ def fuse(symbols: Symbols, side: Ragged, places: Array) -> Ragged:
     return glued(symbols, side, followers[side.offsets[np.searchsorted(side.offsets, followers)] != followers])
 
 
+def spacer_runs(text: Array) -> Array:
+    """Where each run of spacers begins in UTF-8."""
+    first, second, third = SPACER.starts.encode()
+    places = np.flatnonzero((text[:-2] == first) & (text[1:-1] == second) & (text[2:] == third))
+    return places[np.diff(places, prepend=-4) != 3]
+
+
 def _word_numbers(file: SpmFile, text: str, pieces: list[str]) -> Iterator[int]:
     """For each piece, the number of the word in which its first letter is."""
     text = text.replace(NEWLINE, "\n")

@@ -13,6 +13,7 @@ from onthefly.subwords.tokenizer import (
     SubwordModelOptions,
     ThresholdOptions,
     Tokenizer,
+    WhitespaceOptions,
 )
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
@@ -27,7 +28,7 @@ class SentencePiece(Tokenizer):
     name = "sentencepiece"
     scheme = SPACER
 
-    class Options(ThresholdOptions, NbestOptions, AlphaOptions, SubwordModelOptions):
+    class Options(WhitespaceOptions, ThresholdOptions, NbestOptions, AlphaOptions, SubwordModelOptions):
         pass
 
     @classmethod
@@ -35,7 +36,7 @@ class SentencePiece(Tokenizer):
         return "sentencepiece"
 
     def segmenter(self, side: SideName) -> Segmenter:
-        model = SpmModel.load(self.context, self.model_path(side))
+        model = SpmModel.load(self.context, self.model_path(side), whole_texts=bool(self.context.spelling))
         return SpmSegmenter(model, self.nbest(side), self.alpha(side))
 
 
@@ -47,6 +48,12 @@ class SpmSegmenter(Segmenter):
 
     def __call__(self, side: Ragged, random: Random) -> Ragged:
         return self.model.segment(side, random, self.nbest, self.alpha)
+
+    def split_texts(self, texts: Ragged, random: Random) -> Ragged:
+        return self.model.segment_texts(texts, random, self.nbest, self.alpha)
+
+    def spell(self, pieces: list[str]) -> str:
+        return self.model.spell(pieces)
 
     def splitter(self) -> Split:
         return self.model.split

@@ -1,0 +1,178 @@
+"""A side as text: rows of UTF-8, with marks in bytes that UTF-8 never holds, so that no corpus can spell one."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onthefly.kernels.kernel import Array
+from onthefly.tokens.ragged import Ragged, offsets_of
+from onthefly.tokens.symbols import Symbols
+
+CUT = b"\xfc"  # what is before and after it is tokenized apart
+IGNORE = b"\xfd"  # ends a span that the model should learn
+LEARN = b"\xfe"  # begins one, which lasts at most to the end of the row
+TAG = b"\xff"  # with four more bytes, a reserved token
+TAG_SIZE = 5
+MARK = re.compile(rb"([\xfc-\xfe]|\xff....)", re.DOTALL)
+SPACE, LF, CR = b" \n\r"
+_SHIFTS = (18, 12, 6, 0)
+
+
+def is_text(side: Ragged) -> bool:
+    return side.values.dtype == np.uint8
+
+
+def tag(symbol: int) -> bytes:
+    return TAG + bytes(0x80 | int(symbol) >> shift & 0x3F for shift in _SHIFTS)
+
+
+def from_bytes(rows: Sequence[bytes]) -> Ragged:
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return Ragged.from_lengths(np.frombuffer(bytearray().join(rows), np.uint8), lengths)
+
+
+def to_bytes(side: Ragged) -> list[bytes]:
+    text, edges = side.values.tobytes(), side.offsets.tolist()
+    return list(map(text.__getitem__, map(slice, edges, edges[1:])))
+
+
+def without_blanks(side: Ragged) -> Ragged:
+    """Empty the rows that hold no word."""
+    filled = np.flatnonzero(side.lengths)
+    suspects = filled[side.values[side.offsets[filled]] <= SPACE].tolist()
+    blank = [row for row in suspects if not side[row].tobytes().strip(b" \r\n")]
+    return side.with_rows(np.array(blank), from_bytes([b""] * len(blank))) if blank else side
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a chain that works on text writes reserved tokens into it."""
+
+    symbols: Symbols
+    raw: bool  # whether the text keeps its white space
+    spelled_out: Callable[[str], bool]  # whether the tokenizer takes a reserved token for a plain word
+
+    def of(self, token: str) -> bytes:
+        return token.encode() if self.spelled_out(token) else tag(self.symbols.reserved[token])
+
+    def joined(self, tokens: Sequence[str | None]) -> tuple[bytes, bytes]:
+        """What goes before and after the text, for which None stands. A space separates only words."""
+        parts: list[bytes] = []
+        for part in (CUT if token is None else self.of(token) for token in tokens):
+            parts += [b" ", part] if parts and not parts[-1].startswith(TAG) and not part.startswith(TAG) else [part]
+        before, _, after = b"".join(parts).partition(CUT)
+        return before, after
+
+
+class TypedTags:
+    """Finds the words of a text that are spelled like reserved tokens. Each takes the spaces beside it along."""
+
+    def __init__(self, symbols: Symbols, tokens: Iterable[str]) -> None:
+        self._tags = {token.encode(): tag(symbols.reserved[token]) for token in tokens}
+        either = b"|".join(map(re.escape, self._tags))
+        self._anywhere = re.compile(either)
+        self._as_word = re.compile(
+            rb" ?(?:(?<![^ \n\xfc-\xfe])|(?<=\xff....))(%b)(?![^ \r\n\xfc-\xff]) ?" % either, re.DOTALL
+        )
+
+    def __call__(self, side: Ragged) -> Ragged:
+        if not self._tags or not self._anywhere.search(side.values.tobytes()):
+            return side
+        return from_bytes([self._marked(row) if self._anywhere.search(row) else row for row in to_bytes(side)])
+
+    def _marked(self, row: bytes) -> bytes:
+        return self._as_word.sub(lambda found: self._tags[found[1]], row)
+
+
+class Stretches:
+    """A side's text, cut at its tags and at `CUT`, or at `all_marks`."""
+
+    def __init__(self, side: Ragged, all_marks: bool = False) -> None:
+        values = side.values
+        at = np.flatnonzero(values >= CUT[0]) if values.max(initial=0) >= CUT[0] else np.empty(0, np.int64)
+        self._kinds, self._rows = values[at], np.searchsorted(side.offsets, at, "right") - 1
+        self._is_tag = self._kinds == TAG[0]
+        digits = values[at[self._is_tag, None] + np.arange(1, TAG_SIZE)].astype(np.int32) & 0x3F
+        self._tags = (digits << np.array(_SHIFTS)).sum(axis=1).astype(np.int32)
+        sizes = np.where(self._is_tag, TAG_SIZE, 1)
+        removed = offsets_of(sizes)
+        self._places = at - removed[:-1]  # in the text without marks
+        if len(at):
+            starts = np.append(0, at + sizes)
+            values = side.slices(starts, np.append(at, len(values)) - starts).values
+        cuts = self._is_tag | (self._kinds == CUT[0]) | all_marks
+        edges = side.offsets - removed[np.searchsorted(at, side.offsets)]
+        edges = np.insert(edges, self._rows[cuts] + 1, self._places[cuts])
+        # Stretches are numbered with the empty ones, of which `texts` has none.
+        self._firsts = np.arange(len(side) + 1) + offsets_of(np.bincount(self._rows[cuts], minlength=len(side)))
+        self._behind_tags = (self._rows + np.cumsum(cuts))[self._is_tag]
+        self._filled = np.flatnonzero(np.diff(edges))
+        self.texts = Ragged(values, np.append(edges[self._filled], len(values)))
+
+    @property
+    def rows(self) -> Array:
+        """For each of `texts`, its row."""
+        return np.searchsorted(self._firsts, self._filled, "right") - 1
+
+    @property
+    def numbers(self) -> Array:
+        """For each of `texts`, a number that tells it from the others of its row."""
+        return self._filled - self._firsts[self.rows]
+
+    @property
+    def follow_tags(self) -> Array:
+        """For each of `texts`, whether a tag stands right before it."""
+        return np.isin(self._filled, self._behind_tags)
+
+    @property
+    def has_inner_spans(self) -> bool:
+        """Whether a span to learn begins or ends inside one of `texts`."""
+        return not np.isin(self._places, self.texts.offsets).all()
+
+    def assembled(self, tokens: Ragged, masked: bool = False, ends: Array | None = None) -> Ragged:
+        """The side, given a row of tokens for each of `texts`. If it is `masked`, `origin` is 1 in the spans to learn.
+
+        A token counts by its last byte. `ends` has each token's end in its text, and is needed for inner spans.
+        """
+        lengths = np.zeros(self._firsts[-1], np.int64)
+        lengths[self._filled] = tokens.lengths
+        offsets = offsets_of(lengths)
+        values, origin, places = tokens.values, None, offsets[self._behind_tags]
+        if masked:
+            last = np.repeat(self.texts.offsets[:-1], tokens.lengths) + (0 if ends is None else np.maximum(ends - 1, 0))
+            origin = self._learned(np.searchsorted(self._places, last, "right"), np.repeat(self.rows, tokens.lengths))
+            origin = np.insert(origin, places, self._learned(np.flatnonzero(self._is_tag), self._rows[self._is_tag]))
+        if len(places):
+            values = np.insert(values, places, self._tags)
+        return Ragged(values, offsets[self._firsts] + np.searchsorted(self._behind_tags, self._firsts), origin)
+
+    def _learned(self, marks_before: Array, rows: Array) -> Array:
+        """Whether the last of so many marks that begins or ends a span begins one in this row."""
+        switches = (self._kinds == LEARN[0]) | (self._kinds == IGNORE[0])
+        opened = np.append(-1, np.where(self._kinds == LEARN[0], self._rows, -1)[switches])
+        return (opened[offsets_of(switches)][marks_before] == rows).astype(np.int32)
+
+
+def to_words(side: Ragged, symbols: Symbols, masked: bool = False) -> Ragged:
+    """Split text at spaces, line breaks and marks."""
+    if not is_text(side):
+        return side
+    values, feeds = side.values.copy(), np.flatnonzero(side.values == LF)
+    values[feeds] = SPACE
+    values[feeds[(values[feeds - 1] == CR) & ~np.isin(feeds, side.offsets)] - 1] = SPACE
+    stretches = Stretches(replace(side, values=values), all_marks=True)
+    return stretches.assembled(symbols.words(stretches.texts), masked)
+
+
+def shown(side: Ragged, symbols: Symbols) -> list[list[str]]:
+    """Each row's tokens. Text is put in quotes, with the escapes of JSON."""
+    if not is_text(side):
+        return symbols.tokens(side)
+    stretches = Stretches(side)
+    names = [*symbols.reserved, *(json.dumps(text, ensure_ascii=False) for text in stretches.texts.strings())]
+    numbers = np.arange(symbols.reserved_count, len(names))
+    rows = stretches.assembled(Ragged(numbers, np.arange(len(numbers) + 1))).lists()
+    return [[names[number] for number in row] for row in rows]

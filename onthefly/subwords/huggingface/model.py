@@ -1,0 +1,114 @@
+"""A Hugging Face tokenizer at work, from text or from words to symbols."""
+
+import json
+import re
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+
+from onthefly.chain.text import Stretches
+from onthefly.chain.transform import Context
+from onthefly.kernels.kernel import Array
+from onthefly.subwords.huggingface.conversations import special_symbols
+from onthefly.subwords.huggingface.encoder import Encoder, LibraryEncoder, open_encoder
+from onthefly.subwords.huggingface.file import TokenizerFile
+from onthefly.subwords.huggingface.sampling import Resampler
+from onthefly.subwords.wrapper import Wrapper
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.random import Random
+from onthefly.tokens.reserved import SPECIALS, is_marker
+from onthefly.tokens.scheme import SPACER
+
+SPANS_SPACE = re.compile("[^\0 ▁Ġ\\sĉ-čłÂ][ ▁Ġ]")  # after a letter, not after white space in any spelling
+PROBE = ["One", "(two),", "3.", "día", "ünd", "a"]
+
+
+def is_plain_word(file: TokenizerFile, token: str) -> bool:
+    """A prefix such as "translate English to German:" is text to the model. It has no ids for these reserved words."""
+    return token not in SPECIALS and token not in file.added and not is_marker(token)
+
+
+class HuggingFaceModel:
+    """The added tokens of `as_text` are split like any other text."""
+
+    def __init__(self, context: Context, file: TokenizerFile, as_text: Collection[str]) -> None:
+        self.context, self.symbols, self.file, self._as_text = context, context.symbols, file, as_text
+        self.encoder = open_encoder(file.content(as_text), file.name)
+        self.resampled = Resampler(context, file)
+        self._symbol_of = self.symbols.intern(file.vocabulary.tokens)
+        for token, symbol in special_symbols(file, self.symbols).items():
+            if token in file.added and token not in as_text:
+                self._symbol_of[file.vocabulary.ids[token]] = symbol
+        self._word_of = np.arange(self.symbols.reserved_count, dtype=np.int32)
+        for token, symbol in self.symbols.reserved.items():
+            if is_plain_word(file, token):
+                (self._word_of[symbol],) = self.symbols.intern([token])
+
+    def of_text(self, stretches: Stretches, dropout: float, random: Random, masked: bool) -> Ragged:
+        keys = random.select(stretches.rows).child(stretches.numbers) if dropout else None
+        with_ends = masked and stretches.has_inner_spans
+        if masked and self.file.marks_only_the_start:  # the tags are a template's, inside one text
+            ids, ends = self._within_a_text(stretches)
+        elif with_ends:
+            ids, ends = self.encoder.encode_with_ends(stretches.texts, dropout, keys)
+        else:
+            ids, ends = self.encoder.encode(stretches.texts, dropout, keys), None
+        return stretches.assembled(ids.with_values(self._symbol_of.take(ids.values)), masked, ends)
+
+    def of_words(self, side: Ragged) -> Ragged:
+        words, reserved = side.values.copy(), np.flatnonzero(side.values < self.symbols.reserved_count)
+        words[reserved] = self._word_of[words[reserved]]
+        return self._wrapper(side.with_values(words))
+
+    def spell(self, pieces: list[str]) -> str:
+        ids = self.file.vocabulary.ids
+        return self._decoder.decode([ids[piece] for piece in pieces if piece in ids])
+
+    def _within_a_text(self, stretches: Stretches) -> tuple[Ragged, Array | None]:
+        later = stretches.follow_tags
+        groups = np.flatnonzero(~later), np.flatnonzero(later)
+        found = [
+            encoder.encode_with_ends(stretches.texts.select(rows))
+            for encoder, rows in zip((self.encoder, self._encoder_after_tokens), groups, strict=True)
+        ]
+        both = Ragged.concatenate([Ragged(ids.values, ids.offsets, ends) for ids, ends in found])
+        both = both.select(np.argsort(np.concatenate(groups)))
+        return Ragged(both.values, both.offsets), both.origin
+
+    @cached_property
+    def _encoder_after_tokens(self) -> Encoder:
+        return open_encoder(self.file.content(self._as_text, after_token=True), self.file.name)
+
+    @cached_property
+    def _decoder(self) -> LibraryEncoder:
+        """Only translation needs it, so training with another encoder never loads the library."""
+        if isinstance(self.encoder, LibraryEncoder):
+            return self.encoder
+        return LibraryEncoder(self.file.content(self._as_text), self.file.name)
+
+    @cached_property
+    def _wrapper(self) -> Wrapper:
+        added = re.compile("|".join(map(re.escape, [*self.file.added, "\ufffd", SPACER.starts])))
+
+        def is_tangled(word: str) -> bool:
+            return not word.isprintable() or bool(added.search(word))
+
+        def encode(texts: list[str]) -> Ragged:
+            ids = self._ids(texts)
+            return ids.with_values(self._symbol_of[ids.values])
+
+        return Wrapper(self.context, encode, is_tangled if self._works_by_word() else None)
+
+    def _ids(self, texts: list[str]) -> Ragged:
+        return self.encoder.encode(Ragged.from_strings(texts))
+
+    def _works_by_word(self) -> bool:
+        """Whether no token and no rule spans a space, and a line of ordinary words bears that out."""
+        if SPANS_SPACE.search("\0".join(self.file.vocabulary.tokens)):
+            return False
+        if re.search(r"\w \w", json.dumps(self.file.spec.get("normalizer"))):
+            return False
+        line, first, *pairs = self._ids([" ".join(PROBE), "a", *(f"a {word}" for word in PROBE)]).lists()
+        expected = self._ids(PROBE[:1]).lists()[0] + [number for ids in pairs[1:] for number in ids[len(first) :]]
+        return line == expected

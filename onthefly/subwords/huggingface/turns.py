@@ -1,0 +1,96 @@
+"""Finding the assistant's turns in a rendered conversation."""
+
+import re
+from collections.abc import Collection, Iterable
+from os.path import commonprefix
+from typing import Any
+
+from onthefly.errors import DataError
+from onthefly.subwords.huggingface.templates import BEGIN, END, Render
+
+WORDS = ("Qone", "Rtwo", "Sthree", "Tfour")
+PROBE = [{"role": role, "content": word} for role, word in zip(("user", "assistant") * 2, WORDS, strict=True)]
+Span = tuple[int, int]
+
+
+def either(tokens: Iterable[str]) -> str:
+    """A pattern for the longest of these tokens."""
+    return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"
+
+
+def tokens_between_turns(render: Render, tokens: Iterable[str]) -> set[str]:
+    """Those of the tokens that the template writes around earlier turns. The last may have more, such as thoughts."""
+    try:
+        earlier = render(PROBE, None, False).partition(WORDS[2])[0]
+    except DataError:
+        return set()
+    return {token for token in tokens if token.strip() and token in earlier}
+
+
+class Turns:
+    """A turn runs from the end of the generation prompt through the token that ends it.
+
+    Rendering each beginning of a conversation shows that, but slowly. So a probe learns what opens and closes a turn,
+    and where a conversation has just one such pair for each of the assistant's messages, one rendering is enough.
+    """
+
+    def __init__(self, render: Render, tokens: Collection[str]) -> None:
+        self._render, self._token = render, re.compile(either(tokens))
+        self._opening = self.closing = ""
+        try:
+            self._probe()
+        except DataError:  # it may want a system message, say, which real conversations have
+            self._opening = self.closing = ""
+
+    def marked(self, messages: list[Any], tools: Any) -> str:
+        """The conversation, with each of the assistant's turns between `BEGIN` and `END`."""
+        text = self._render(messages, tools, False)
+        if BEGIN in text:
+            return text
+        replies = [number for number, message in enumerate(messages) if message["role"] == "assistant"]
+        spans = self._between_tokens(text)
+        if spans is None or len(spans) != len(replies):
+            spans = [self._by_beginnings(text, messages, tools, number) for number in replies]
+        parts, done = list[str](), 0
+        for start, end in spans:
+            parts += text[done:start], BEGIN, text[start:end], END
+            done = end
+        return "".join(parts) + text[done:]
+
+    def _probe(self) -> None:
+        whole = self._render(PROBE, None, False)
+        closed, opened = (self._render(PROBE[:1], None, opening).partition(WORDS[0])[2] for opening in (False, True))
+        between, _, rest = whole.partition(WORDS[0])[2].partition(WORDS[1])
+        header = commonprefix([opened, between])  # noqa: RUF071
+        self._opening = header.removeprefix(closed) or header
+        self.closing = found[0] if (found := self._token.search(rest.partition(WORDS[2])[0])) else ""
+        turns = [whole[start:end] for start, end in self._between_tokens(whole) or ()]
+        if [[word for word in WORDS if word in turn] for turn in turns] != [[WORDS[1]], [WORDS[3]]]:
+            self._opening = ""
+
+    def _between_tokens(self, text: str) -> list[Span] | None:
+        """None unless the closing token is the first after each opening."""
+        if not self._opening or not self.closing:
+            return None
+        spans, end = [], 0
+        while (start := text.find(self._opening, end)) >= 0:
+            start += len(self._opening)
+            token = self._token.search(text, start)
+            if token is None or token[0] != self.closing:
+                return None
+            end = token.end()
+            spans.append((start, end))
+        # An opening that has no token could be spelled by a message, and then there are more of them than turns.
+        return spans if text.count(self._opening) == len(spans) else None
+
+    def _by_beginnings(self, text: str, messages: list[Any], tools: Any, number: int) -> Span:
+        before = self._render(messages[:number], tools, True)
+        through = self._render(messages[: number + 1], tools, False)
+        if not (text.startswith(through) and through.startswith(before) and len(before) < len(through)):
+            raise DataError(
+                f"message {number + 1}, the assistant's, cannot be located, as the chat template writes the beginning "
+                "of a conversation otherwise when more follows. Set chat_template to one that has {% generation %} "
+                "and {% endgeneration %} around each of the assistant's turns"
+            )
+        ends = [token.end() for token in self._token.finditer(through, len(before))]
+        return len(before), ends[-1] if ends and not through[ends[-1] :].strip() else len(through)

@@ -1,0 +1,119 @@
+"""Transforms that write a language model's text from a template, and mark what the model should learn."""
+
+import re
+from string import Formatter
+
+import numpy as np
+from pydantic import field_validator
+
+from onthefly.chain.chunk import Chunk
+from onthefly.chain.text import CUT, LEARN, TAG, from_bytes, to_bytes
+from onthefly.chain.transform import Context, Transform
+from onthefly.errors import ConfigError, DataError
+from onthefly.files import decode
+from onthefly.subwords.huggingface.conversations import Conversations, TurnTokens
+from onthefly.subwords.huggingface.file import TokenizerFile
+from onthefly.subwords.huggingface.transform import HuggingFace
+from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.random import Random
+from onthefly.tokens.scheme import SideName
+from onthefly.transforms.tags import Languages
+
+PLACEHOLDERS = ("src", "src_lang", "tgt_lang")
+
+
+class Prompt(Transform):
+    """Makes one row of a pair, for `model_task: lm`: a prompt that holds the source, and then the target, which alone
+    is learned. It goes before the tokenizer, which splits the two parts apart. Translation gives the prompt.
+    """
+
+    name = "prompt"
+    takes_text = fills_template = True
+    reads = "pairs"
+
+    class Options(Languages):
+        prompt_template: str = "{src}\n"
+        """The prompt, with `{src}`, `{src_lang}` and `{tgt_lang}`. Write `{{` for a brace. It may hold the special
+        tokens of a Hugging Face tokenizer."""
+
+        @field_validator("prompt_template")
+        @classmethod
+        def _check_placeholders(cls, template: str) -> str:
+            found = [(name, form, kind) for _, name, form, kind in Formatter().parse(template) if name is not None]
+            if ("src", "", None) not in found or any(name not in PLACEHOLDERS or any(rest) for name, *rest in found):
+                raise ValueError("it must hold {src}, and may hold {src_lang}, {tgt_lang}, and {{ or }} for a brace")
+            return template
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        texts = [""]  # those around the sources
+        for literal, name, _, _ in Formatter().parse(options.prompt_template):
+            texts[-1] += literal
+            if name == "src":
+                texts.append("")
+            elif name:
+                if not getattr(options, name):
+                    raise ConfigError(f"prompt_template has {{{name}}}. Set {name} on the corpus.")
+                texts[-1] += getattr(options, name)
+        file = _tokenizer_file(context)
+        self._texts = [
+            TurnTokens(file, self.symbols, file.specials).tagged(text) if file else text.encode() for text in texts
+        ]
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        rows = [source.join(self._texts) for source in to_bytes(chunk.src)]
+        if self.context.has_target:
+            rows = [
+                b"".join((prompt, CUT, LEARN, target)) for prompt, target in zip(rows, to_bytes(chunk.tgt), strict=True)
+            ]
+        return chunk.with_sides(from_bytes(rows), Ragged.empty(len(chunk)))
+
+
+class Chat(Transform):
+    """Renders the conversations of `messages_field` with a chat template, for `model_task: lm`. It goes before
+    `huggingface`. The assistant's turns are learned, and a conversation without any is dropped. No start or end token
+    is added. In translation, a line is a user's message.
+    """
+
+    name = "chat"
+    takes_text = fills_template = True
+    reads = "messages"
+
+    class Options(Transform.Options):
+        chat_template: str = ""
+        """A Jinja template, or a file with one. The default is the tokenizer's own."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        file = _tokenizer_file(context)
+        if file is None:
+            raise ConfigError("it needs the transform huggingface after it, with whitespace: keep.")
+        given = options.chat_template
+        if given and not re.search("{[{%]", given):
+            given = decode(context.assets.read(given), given)
+        if not given and "default" not in file.templates:
+            raise ConfigError(f"{file.name} has no chat template. Set chat_template, or use a tokenizer that has one.")
+        self._conversations = context.shared((Chat, file.name, given), lambda: Conversations(file, self.symbols, given))
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        if self.context.mode == "translate":
+            return chunk.with_sides(from_bytes([self._conversations.opened(line) for line in _strings(chunk.src)]))
+        rows = [self._conversations.marked(line) for line in _strings(chunk.src)]
+        return chunk.with_sides(from_bytes(rows)).keep(np.fromiter((LEARN in row for row in rows), bool, len(rows)))
+
+    def undo(self, side: SideName, tokens: list[str]) -> list[str]:
+        """The reply ends with its turn."""
+        text, closing = " ".join(tokens), self._conversations.closing
+        return (text.partition(closing)[0] if closing else text).split(" ")
+
+
+def _strings(side: Ragged) -> list[str]:
+    if TAG[0] in side.values:
+        raise DataError("it got a tag among the messages. Put prefix and suffix after it")
+    return side.strings()
+
+
+def _tokenizer_file(context: Context) -> TokenizerFile | None:
+    if not isinstance(context.tokenizer, HuggingFace.Options):
+        return None
+    return TokenizerFile.of(context.assets, context.tokenizer.src_subword_model)
