@@ -5,7 +5,6 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from onthefly.chain.chunk import Chunk
 from onthefly.chain.spacing import on_words
 from onthefly.chain.step import Step, keeper, schemes_along, template_of
 from onthefly.chain.tally import Tally
-from onthefly.chain.text import Spelling, to_words, without_blanks
+from onthefly.chain.text import to_words, without_blanks
 from onthefly.chain.transform import Context, Joiner, Mode, Transform, When
 from onthefly.errors import ConfigError, OnTheFlyError, TransformError
 from onthefly.kernels.kernel import Array
@@ -43,8 +42,6 @@ class Chain:
         self._pair_steps = steps.index(template) + 1 if template and template.kind.reads == "pairs" else 0
         self.reads_pairs = context.has_target or (self._pair_steps > 0 and context.mode != "translate")
         self._context = replace(context, tokenizer=tokenizer and tokenizer.options, templated=self.masked)
-        spelled_out = partial(tokenizer.kind.spells_out, tokenizer.options, context.assets) if tokenizer else None
-        self._spelling = Spelling(context.symbols, self.keeps_whitespace, spelled_out or (lambda token: False))
         self.transforms = [
             (step.label, self._make(number))
             for number, step in enumerate(steps)
@@ -75,7 +72,7 @@ class Chain:
         step, vocabs, final = self._steps[number], self._context.vocabs, self.schemes
         context = replace(self._context, schemes=self._schemes_before[number], counts=Counter())
         if number < self._text_steps:
-            context = replace(context, spelling=self._spelling)
+            context = replace(context, on_text=True)
         if number < self._pair_steps:
             context = replace(context, has_target=self.reads_pairs)
         if self.swaps_from(number):
@@ -123,13 +120,13 @@ class Chain:
         self._location.place = self.corpus, ""
 
     def _apply(self, label: str, transform: Transform, chunk: Chunk) -> Chunk:
-        random, spelling = chunk.random.fork(label), transform.context.spelling
-        if spelling and not transform.takes_text:
-            return on_words(transform, spelling, chunk, random)
+        random, on_text = chunk.random.fork(label), transform.context.on_text
+        if on_text and not transform.takes_text:
+            return on_words(transform, chunk, random)
         result = transform(chunk, random)
         if transform.fills_template and not self.keeps_whitespace:
             return result.with_sides(to_words(result.src, transform.symbols, masked=True))
-        if self.masked and not spelling and result.src.origin is None:
+        if self.masked and not on_text and result.src.origin is None:
             raise ConfigError(
                 "it lost the loss mask. Change sides only by the methods of Ragged, which carry it along."
             )

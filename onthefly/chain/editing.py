@@ -41,7 +41,7 @@ def with_new_texts(chunk: Chunk, new: Pair[list[str]], before: Pair[Ragged], con
 def _edited(side: Ragged, edits: list[tuple[str, str]], context: Context) -> Ragged:
     """In each row the old text gives way to the new. What earlier transforms put around it stays."""
     old, new = (Ragged.from_strings(texts) for texts in zip(*edits, strict=True))
-    if not context.spelling:
+    if not context.on_text:
         old, new = to_words(old, context.symbols), to_words(new, context.symbols)
     rows = []
     for row in range(len(side)):

@@ -111,8 +111,8 @@ class _Function(Transform):
         parents = np.repeat(np.arange(len(chunk)), counts)
         texts, given = (Pair(each.src.select(parents), each.tgt.select(parents)) for each in (chunk, words))
         made = self._chunk(words, given, counts, results)
-        if self.context.spelling:
-            made = respaced(made, texts, given, self.context.spelling, self.tags)
+        if self.context.on_text:
+            made = respaced(made, texts, given, self.symbols, self.tags)
         elif self.context.templated:
             made = made.with_sides(_with_mask(made.src, given.src))
         new = Pair([example.src_text for example in results], [example.tgt_text for example in results])

@@ -8,43 +8,44 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from onthefly.chain.chunk import Chunk
-from onthefly.chain.text import MARK, TAG, Spelling, from_bytes, is_text, to_bytes, to_words
+from onthefly.chain.text import MARK, TAG, from_bytes, is_text, tag, to_bytes, to_words
 from onthefly.chain.transform import Transform
 from onthefly.chain.words import equal_rows
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import Pair
+from onthefly.tokens.symbols import Symbols
 
 WORD = re.compile(rb"(\xff....|(?:[^ \r\n\xfc-\xff]+|\r(?!\n))+)", re.DOTALL)  # as `to_words` finds them
 
 
-def on_words(transform: Transform, spelling: Spelling, chunk: Chunk, random: Random) -> Chunk:
+def on_words(transform: Transform, chunk: Chunk, random: Random) -> Chunk:
     """Apply a transform that needs words to a chunk of text."""
-    words = Pair(to_words(chunk.src, spelling.symbols), to_words(chunk.tgt, spelling.symbols))
+    words = Pair(to_words(chunk.src, transform.symbols), to_words(chunk.tgt, transform.symbols))
     src, tgt = (replace(side, origin=side.positions().astype(np.int32)) for side in words)
     read = Pair(*(side.select(chunk.source) for side in chunk.text))
     result = transform(replace(chunk, src=src, tgt=tgt, text=read, source=np.arange(len(chunk))), random)
     parents = result.source
     texts, words = (Pair(*(side.select(parents) for side in pair)) for pair in ((chunk.src, chunk.tgt), words))
-    result = respaced(result, texts, words, spelling, set(transform.reserves(transform.options)))
+    result = respaced(result, texts, words, transform.symbols, set(transform.reserves(transform.options)))
     text = chunk.text.swapped() if result.text.src is read.tgt else chunk.text
     return replace(result, text=text, source=chunk.source[parents])
 
 
-def respaced(chunk: Chunk, texts: Pair[Ragged], words: Pair[Ragged], spelling: Spelling, own: Collection[str]) -> Chunk:
+def respaced(chunk: Chunk, texts: Pair[Ragged], words: Pair[Ragged], symbols: Symbols, own: Collection[str]) -> Chunk:
     """A chunk of words as text, given the texts that its examples were made of and their words.
 
     Of the reserved tokens among new words only the transform's `own` become tags, so noise cannot make a turn token.
     """
     return chunk.with_sides(
-        _respaced(chunk.src, texts, words, spelling, own),
-        _respaced(chunk.tgt, texts.swapped(), words.swapped(), spelling, own),
+        _respaced(chunk.src, texts, words, symbols, own),
+        _respaced(chunk.tgt, texts.swapped(), words.swapped(), symbols, own),
     )
 
 
 def origins(before: Sequence[object], after: Sequence[object]) -> list[int]:
     """For each token of `after`, the position in `before` of the one that it is or replaces, or else -1."""
-    if len(before) == len(after):
+    if before == after:
         return list(range(len(after)))
     found = [-1] * len(after)
     for _, first, last, start, stop in SequenceMatcher(None, before, after, autojunk=len(after) > 2000).get_opcodes():
@@ -53,19 +54,17 @@ def origins(before: Sequence[object], after: Sequence[object]) -> list[int]:
     return found
 
 
-def _respaced(
-    new: Ragged, texts: Pair[Ragged], words: Pair[Ragged], spelling: Spelling, own: Collection[str]
-) -> Ragged:
+def _respaced(new: Ragged, texts: Pair[Ragged], words: Pair[Ragged], symbols: Symbols, own: Collection[str]) -> Ragged:
     """The source of `texts` and `words` is the side that `new` replaces."""
     side, changed = texts.src, ~equal_rows(new, words.src)
     if not is_text(side) or not changed.any():
         return side
     if is_text(texts.tgt) and len(copied := np.flatnonzero(changed & equal_rows(new, words.tgt))):
         side, changed[copied] = side.with_rows(copied, texts.tgt.select(copied)), False
-    rows, symbols = np.flatnonzero(changed), spelling.symbols
+    rows = np.flatnonzero(changed)
     new = new.select(rows)
     spellings = to_bytes(symbols.spellings.select(new.values))
-    tags = {symbols.reserved[token]: spelling.of(token) for token in own if token in symbols.reserved}
+    tags = {symbols.reserved[token]: tag(symbols.reserved[token]) for token in own if token in symbols.reserved}
     rebuilt = []
     for number, (text, before) in enumerate(
         zip(to_bytes(side.select(rows)), words.src.select(rows).lists(), strict=True)
@@ -87,27 +86,24 @@ def _between_gaps(words: list[bytes], places: list[int], gaps: list[bytes], own:
     for word, place in zip(words, places, strict=True):
         slot = done if place < 0 else next(slots)
         passed, done = gaps[done + 1 : slot + 1], slot
-        if previous is None:
-            gap = passed[0] + _marks(passed[1:]) if passed else b""
-        else:
-            gap = _widest(passed)
-            tags = [each for each in (previous, word) if each.startswith(TAG)]
-            if not tags and not gap:
-                gap = b" "
-            elif gap == b" " and own.intersection(tags):
-                gap = b""
+        gap = _gap(passed, previous, word, own)
         yield gap + word
         previous = word
     if words and done + 1 < len(gaps):
         yield _marks(gaps[done + 1 : -1]) + gaps[-1]
 
 
-def _widest(gaps: list[bytes]) -> bytes:
-    """One gap in the place of those around deleted words."""
-    if len(gaps) == 1:
-        return gaps[0]
-    marked = b"".join(filter(MARK.search, gaps))
-    return marked or max(gaps, key=lambda gap: (gap.count(b"\n"), len(gap)), default=b"")
+def _gap(passed: list[bytes], previous: bytes | None, word: bytes, own: set[bytes]) -> bytes:
+    """One gap for those that were passed on the way to a word: none if it is new, and several if others have gone."""
+    passed = passed or [b""]
+    if previous is None or previous.startswith(TAG):
+        gap = passed[0] + _marks(passed[1:])
+    elif word.startswith(TAG):
+        gap = _marks(passed[:-1]) + passed[-1]
+    else:
+        marked = b"".join(filter(MARK.search, passed))
+        gap = marked or max(passed, key=lambda each: (each.count(b"\n"), len(each))) or b" "
+    return b"" if gap == b" " and (previous in own or word in own) else gap
 
 
 def _marks(gaps: list[bytes]) -> bytes:

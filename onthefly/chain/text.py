@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +18,6 @@ TAG = b"\xff"  # with four more bytes, a reserved token
 TAG_SIZE = 5
 MARK = re.compile(rb"([\xfc-\xfe]|\xff....)", re.DOTALL)
 SPACE, LF, CR = b" \n\r"
-_SHIFTS = (18, 12, 6, 0)
 
 
 def is_text(side: Ragged) -> bool:
@@ -26,7 +25,7 @@ def is_text(side: Ragged) -> bool:
 
 
 def tag(symbol: int) -> bytes:
-    return TAG + bytes(0x80 | int(symbol) >> shift & 0x3F for shift in _SHIFTS)
+    return TAG + bytes(0x80 | int(symbol) >> shift & 0x3F for shift in (18, 12, 6, 0))
 
 
 def from_bytes(rows: Sequence[bytes]) -> Ragged:
@@ -47,24 +46,36 @@ def without_blanks(side: Ragged) -> Ragged:
     return side.with_rows(np.array(blank), from_bytes([b""] * len(blank))) if blank else side
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """How a chain that works on text writes reserved tokens into it."""
+def tags_as_words(side: Ragged, words: Mapping[int, str]) -> Ragged:
+    """Spell out the tags of these symbols, with a space towards any text or such word beside them."""
+    if not words or side.values.max(initial=0) != TAG[0]:
+        return side
+    at = np.flatnonzero(side.values == TAG[0])
+    numbers = np.full(max(words) + 2, -1)
+    numbers[list(words)] = range(len(words))
+    word = numbers.take(_symbols_at(side.values, at), mode="clip")
+    edge = np.zeros(len(side.values) + 1, bool)  # where no text is beside a tag
+    edge[side.offsets] = True
+    follows_tag = np.diff(at, prepend=-TAG_SIZE - 1) == TAG_SIZE
+    before = ~edge[at] & np.where(follows_tag, np.roll(word, 1) >= 0, side.values[at - 1] > SPACE)
+    after = ~edge[at + TAG_SIZE] & (side.values.take(at + TAG_SIZE, mode="clip") < CUT[0])
+    at, word, before, after = (each[word >= 0] for each in (at, word, before, after))
+    spaced = Ragged.from_strings(f" {each} " for each in words.values())
+    # What is kept and what replaces a tag, in turn, as stretches of both texts together.
+    starts, lengths = np.zeros((2, 2 * len(at) + 1), np.int64)
+    starts[2::2] = at + TAG_SIZE
+    lengths[::2] = np.append(at, len(side.values)) - starts[::2]
+    starts[1::2] = len(side.values) + spaced.offsets[word] + 1 - before
+    lengths[1::2] = spaced.lengths[word] - 2 + before + after
+    growth = offsets_of(lengths[1::2] - TAG_SIZE)[np.searchsorted(at, side.offsets)]
+    return Ragged(Ragged.concatenate([side, spaced]).slices(starts, lengths).values, side.offsets + growth)
 
-    symbols: Symbols
-    raw: bool  # whether the text keeps its white space
-    spelled_out: Callable[[str], bool]  # whether the tokenizer takes a reserved token for a plain word
 
-    def of(self, token: str) -> bytes:
-        return token.encode() if self.spelled_out(token) else tag(self.symbols.reserved[token])
-
-    def joined(self, tokens: Sequence[str | None]) -> tuple[bytes, bytes]:
-        """What goes before and after the text, for which None stands. A space separates only words."""
-        parts: list[bytes] = []
-        for part in (CUT if token is None else self.of(token) for token in tokens):
-            parts += [b" ", part] if parts and not parts[-1].startswith(TAG) and not part.startswith(TAG) else [part]
-        before, _, after = b"".join(parts).partition(CUT)
-        return before, after
+def _symbols_at(values: Array, tags: Array) -> Array:
+    symbols = np.zeros(len(tags), np.int32)
+    for place in range(1, TAG_SIZE):
+        symbols = symbols << 6 | values[tags + place] & 0x3F
+    return symbols
 
 
 class TypedTags:
@@ -95,8 +106,7 @@ class Stretches:
         at = np.flatnonzero(values >= CUT[0]) if values.max(initial=0) >= CUT[0] else np.empty(0, np.int64)
         self._kinds, self._rows = values[at], np.searchsorted(side.offsets, at, "right") - 1
         self._is_tag = self._kinds == TAG[0]
-        digits = values[at[self._is_tag, None] + np.arange(1, TAG_SIZE)].astype(np.int32) & 0x3F
-        self._tags = (digits << np.array(_SHIFTS)).sum(axis=1).astype(np.int32)
+        self._tags = _symbols_at(values, at[self._is_tag])
         sizes = np.where(self._is_tag, TAG_SIZE, 1)
         removed = offsets_of(sizes)
         self._places = at - removed[:-1]  # in the text without marks

@@ -9,7 +9,6 @@ from onthefly import options
 from onthefly.chain.assets import Assets
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
-from onthefly.chain.text import Spelling
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import UNSEGMENTED, Pair, Scheme, SideName
@@ -39,7 +38,7 @@ class Context:
     memo: dict[Hashable, Any] = field(default_factory=dict)
     location: Location = field(default_factory=Location)
     final_schemes: Pair[Scheme] = UNSEGMENTED  # what the sides hold at the end, and so how `vocabs` is spelled
-    spelling: Spelling | None = None  # None where the sides are words or pieces, and not text
+    on_text: bool = False  # whether the sides are still text here, and not words or pieces
     tokenizer: Any = None  # the options of the chain's tokenizer, if that keeps white space
     templated: bool = False  # whether the chain has a transform that `fills_template`
     specials: Sequence[str] = ()  # the config's `default_specials`
@@ -66,7 +65,7 @@ class Transform:
     needs_vocabulary: ClassVar[bool] = False
     keeps_alignment: ClassVar[bool] = True  # true if it changes sides only by the methods of `Ragged`
     swaps_sides: ClassVar[bool] = False
-    takes_text: ClassVar[bool] = False  # true if it also works on text, which it gets where `context.spelling` is set
+    takes_text: ClassVar[bool] = False  # true if it also works on text, which it gets where `context.on_text` is true
     fills_template: ClassVar[bool] = False  # true if it writes a language model's text, and marks the spans to learn
     reads: ClassVar[Literal["lines", "pairs", "messages"]] = "lines"  # what it needs of its corpus
 
@@ -86,11 +85,6 @@ class Transform:
     @classmethod
     def keeps_whitespace(cls, options: Any) -> bool:
         """Whether it is a tokenizer that takes the text as it stands in the file."""
-        return False
-
-    @classmethod
-    def spells_out(cls, options: Any, assets: Assets, token: str) -> bool:
-        """Whether it is a tokenizer that takes this reserved token for a plain word."""
         return False
 
     @classmethod

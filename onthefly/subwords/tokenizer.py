@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from onthefly.chain.chunk import Chunk
-from onthefly.chain.text import TAG, Stretches, TypedTags, from_bytes, is_text, to_bytes
+from onthefly.chain.text import Stretches, TypedTags, is_text, tags_as_words
 from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError, DataError
 from onthefly.options import Options, Probability
@@ -15,7 +15,7 @@ from onthefly.subwords.learn import ModelKind
 from onthefly.subwords.restriction import Restriction, Split, restriction
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.reserved import is_marker
+from onthefly.tokens.reserved import SPECIALS, is_marker
 from onthefly.tokens.scheme import SIDES, WORDS, Pair, Scheme, SideName, sides_of
 
 MAX_NBEST = 512
@@ -112,8 +112,11 @@ class Tokenizer(Transform):
             self.segmenters[side] = self.segmenter(side)
             if split := self.segmenters[side].splitter():
                 self._restrictions[side] = restriction(context, side, split, options)
-        self._tags = {token for token in self.symbols.reserved if self.is_tag(token)} if context.spelling else set()
+        self._tags = {token for token in self.symbols.reserved if self.is_tag(token)} if context.on_text else set()
         self._typed = TypedTags(self.symbols, sorted(self._tags))
+        plain = [token for token in self.symbols.reserved if not is_marker(token) and token not in SPECIALS]
+        self._words = {self.symbols.reserved[token]: token for token in plain if self.spells_out(token)}
+        self._plain_tags = set(plain).difference(self._words.values())
 
     @classmethod
     def keeps_whitespace(cls, options: Any) -> bool:
@@ -135,6 +138,10 @@ class Tokenizer(Transform):
     def is_tag(self, token: str) -> bool:
         """Whether a word of the text that is spelled like this reserved token is that token."""
         return is_marker(token)
+
+    def spells_out(self, token: str) -> bool:
+        """Whether it splits this reserved word, such as one of a prefix, as if it were text."""
+        return False
 
     def needs_model(self, side: SideName) -> bool:
         return True
@@ -160,30 +167,25 @@ class Tokenizer(Transform):
         return Pair(cls.scheme, cls.scheme)
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        if is_text(chunk.tgt) and not self.context.has_target:  # in translation: what goes around a placeholder
-            chunk = chunk.with_sides(tgt=from_bytes([row.replace(b" " + TAG, TAG) for row in to_bytes(chunk.tgt)]))
+        # In translation the target is a placeholder among its tags, and must not stay text either.
         sides = sides_of(self.context.has_target or (is_text(chunk.tgt) and "tgt" in self.segmenters))
         pieces = (self._pieces(side, chunk.side(side), random.fork(side)) for side in sides)
         return chunk.with_sides(*map(self.restricted, sides, pieces))
 
     def _pieces(self, side: SideName, given: Ragged, random: Random) -> Ragged:
-        if not self.context.spelling:
+        if not self.context.on_text:
             return self.segmenters[side](given, random)
-        return self.segmenters[side].of_text(Stretches(self._typed(given)), random, self.context.templated)
+        stretches = Stretches(tags_as_words(self._typed(given), self._words))
+        return self.segmenters[side].of_text(stretches, random, self.context.templated)
 
     def inventory(self, side: SideName, characters: set[str]) -> Iterable[str]:
         return self.segmenters[side].inventory(characters) if side in self.segmenters else ()
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
         """Text that keeps its white space is cut at every space, so that joining the words restores it."""
-        if side not in self.segmenters or not self.context.spelling:
+        if side not in self.segmenters or not self.context.on_text:
             return self.segmenters[side].join(tokens) if side in self.segmenters else tokens
-        spelled_out, words = self.context.spelling.spelled_out, list[str]()
-        lead = [
-            *takewhile(
-                lambda token: token in self.symbols.reserved and token[0].isalnum() and not spelled_out(token), tokens
-            )
-        ]
+        lead, words = list(takewhile(self._plain_tags.__contains__, tokens)), list[str]()
         for tags, group in groupby(tokens[len(lead) :], self._tags.__contains__):
             stretch = list(group)
             words += stretch if tags else self.segmenters[side].spell(stretch).split(" ")

@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.sampling import ProbOptions
-from onthefly.chain.text import is_text
+from onthefly.chain.text import tag
 from onthefly.chain.transform import Context, Joiner, Transform
 from onthefly.chain.words import equal_rows
 from onthefly.errors import ConfigError
@@ -57,15 +57,17 @@ class LineJoiner(Joiner):
     def _join_side(self, side: Ragged, firsts: Array, offsets: Array) -> Ragged:
         if side.origin is not None:
             side = replace(side, origin=side.origin + np.repeat(_words_before(side, firsts), side.lengths))
-        if between := self._between(side):
+        if between := self._between():
             later = np.repeat(np.flatnonzero(np.arange(len(side)) > firsts), len(between))
             side = side.insert(later, np.zeros_like(later), np.resize(between, len(later)))
         return replace(side, offsets=side.offsets[offsets])
 
-    def _between(self, side: Ragged) -> list[int]:
-        if not (spelling := self.context.spelling) or not is_text(side):
+    def _between(self) -> list[int]:
+        if not self.context.on_text:
             return [self.symbols.reserved[self.separator]] if self.separator else []
-        return list(b" " if not self.separator else b"\n" if spelling.raw else spelling.of(self.separator))
+        if not self.separator or self.context.tokenizer is not None:
+            return list(b"\n" if self.separator else b" ")
+        return list(tag(self.symbols.reserved[self.separator]))
 
     def _lengths(self, lines: Chunk) -> tuple[Array, Array]:
         return lines.src.lengths, (lines.tgt if self.context.has_target else lines.src).lengths

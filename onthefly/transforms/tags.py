@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from onthefly.chain.chunk import Chunk
-from onthefly.chain.text import is_text
+from onthefly.chain.text import is_text, tag
 from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError
 from onthefly.tokens.ragged import Ragged
@@ -26,9 +26,10 @@ class Tags(Transform):
     takes_text = True
 
     def framed(self, side: Ragged, before: Sequence[str], after: Sequence[str]) -> Ragged:
-        if self.context.spelling and is_text(side):
-            return side.framed(*map(list, self.context.spelling.joined([*before, None, *after])))
-        return side.framed(*([self.symbols.reserved[token] for token in tokens] for tokens in (before, after)))
+        head, tail = ([self.symbols.reserved[token] for token in tokens] for tokens in (before, after))
+        if is_text(side):
+            head, tail = (list(b"".join(map(tag, symbols))) for symbols in (head, tail))
+        return side.framed(head, tail)
 
 
 class Prefix(Tags):

@@ -80,6 +80,7 @@ def test_docify_and_masks_use_the_tokens_that_the_tokenizer_has(hub_file, caplog
     "chain",
     [
         *("prefix", "suffix", "lang_prefix_both reverse", "merge", "filtertoolong", "uppercase", "typos", "tokendrop"),
+        *("prefix suffix tokendrop", "prefix suffix insertion", "prefix suffix bart"),
         *("prefix tokenmask", "insertion", "reorder", "bart", "copy_noise", "duplicate_mono window", "clean"),
     ],
 )

@@ -16,12 +16,14 @@ from onthefly.translation.codec import Codec
 from onthefly.vocab.planning import open_plan
 
 tokenizers, transformers = pytest.importorskip("tokenizers"), pytest.importorskip("transformers")
-TOKENS = ["<|start|>", "<|head|>", "<|eot|>", "<|eom|>", "<|call|>", "<start_of_turn>", "<end_of_turn>", "[INST]", "[/INST]"]
+TOKENS = ["<|start|>", "<|head|>", "<|eot|>", "<|eom|>", "<|call|>"]
+TOKENS += ["<start_of_turn>", "<end_of_turn>", "[INST]", "[/INST]"]
 # ⟦ and ⟧ stand around what is to be learned. Only Transformers is told.
 TEMPLATES = {
     "llama": "{{ bos_token }}{% if tools %}<|start|>system<|head|>\n\n{{ tools | tojson(indent=1) }}<|eot|>{% endif %}"
     "{% for m in messages %}{{ '<|start|>' + m.role + '<|head|>\n\n' }}{% if m.tool_calls %}"
-    "⟦<|call|>{{ m.tool_calls[0].function | tojson }}<|eom|>⟧{% elif m.role == 'assistant' %}⟦{{ m.content | trim }}<|eot|>⟧"
+    "⟦<|call|>{{ m.tool_calls[0].function | tojson }}<|eom|>⟧"
+    "{% elif m.role == 'assistant' %}⟦{{ m.content | trim }}<|eot|>⟧"
     "{% else %}{{ m.content | trim }}<|eot|>{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|start|>assistant<|head|>\n\n' }}{% endif %}",
     "qwen": "{% for m in messages %}{{ '<|start|>' + m.role + '\n' }}{% if m.role == 'assistant' %}⟦"

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from onthefly.chain.text import Stretches
+from onthefly.chain.text import SPACE, Stretches
 from onthefly.chain.transform import Context
 from onthefly.kernels.kernel import Array
 from onthefly.subwords.huggingface.conversations import special_symbols
@@ -52,6 +52,8 @@ class HuggingFaceModel:
             ids, ends = self._within_a_text(stretches)
         elif with_ends:
             ids, ends = self.encoder.encode_with_ends(stretches.texts, dropout, keys)
+        elif isinstance(self.encoder, LibraryEncoder) and self._works_by_word:
+            return stretches.assembled(self._with_word_cache(stretches.texts), masked)
         else:
             ids, ends = self.encoder.encode(stretches.texts, dropout, keys), None
         return stretches.assembled(ids.with_values(self._symbol_of.take(ids.values)), masked, ends)
@@ -64,6 +66,21 @@ class HuggingFaceModel:
     def spell(self, pieces: list[str]) -> str:
         ids = self.file.vocabulary.ids
         return self._decoder.decode([ids[piece] for piece in pieces if piece in ids])
+
+    def _with_word_cache(self, texts: Ragged) -> Ragged:
+        """The library is slow, so it gets only the new words of a text that is plain words with single spaces."""
+        spaces = texts.values == SPACE
+        odd = np.flatnonzero((texts.values[1:] < SPACE) | (spaces[1:] & spaces[:-1])) + 1
+        plain = ~(spaces[texts.offsets[:-1]] | spaces[texts.offsets[1:] - 1])
+        plain[np.searchsorted(texts.offsets, odd, "right") - 1] = False
+        words = self.symbols.words(texts if plain.all() else texts.slices(texts.offsets[:-1], texts.lengths * plain))
+        reserved = np.flatnonzero(words.values < self.symbols.reserved_count)
+        plain[np.searchsorted(words.offsets, reserved, "right") - 1] = False
+        pieces, others = self._wrapper(words), np.flatnonzero(~plain)
+        if not len(others):
+            return pieces
+        ids = self.encoder.encode(texts.select(others))
+        return pieces.with_rows(others, ids.with_values(self._symbol_of.take(ids.values)))
 
     def _within_a_text(self, stretches: Stretches) -> tuple[Ragged, Array | None]:
         later = stretches.follow_tags
@@ -98,11 +115,12 @@ class HuggingFaceModel:
             ids = self._ids(texts)
             return ids.with_values(self._symbol_of[ids.values])
 
-        return Wrapper(self.context, encode, is_tangled if self._works_by_word() else None)
+        return Wrapper(self.context, encode, is_tangled if self._works_by_word else None)
 
     def _ids(self, texts: list[str]) -> Ragged:
         return self.encoder.encode(Ragged.from_strings(texts))
 
+    @cached_property
     def _works_by_word(self) -> bool:
         """Whether no token and no rule spans a space, and a line of ordinary words bears that out."""
         if SPANS_SPACE.search("\0".join(self.file.vocabulary.tokens)):

@@ -45,10 +45,6 @@ class HuggingFace(Tokenizer):
         return _file(options, assets, side).vocabulary
 
     @classmethod
-    def spells_out(cls, options: Any, assets: Assets, token: str) -> bool:
-        return is_plain_word(_file(options, assets, "src"), token)
-
-    @classmethod
     def revision(cls, options: Any, assets: Assets) -> Any:
         """What the files beside `tokenizer.json` change."""
         found: list[Any] = []
@@ -68,18 +64,21 @@ class HuggingFace(Tokenizer):
         nbest, alpha = self.nbest(side), self.alpha(side)
         if isinstance(file.spec["model"]["vocab"], list):
             return HuggingFaceSegmenter(model, context.templated, nbest, alpha)
-        if nbest != 1 or (alpha and not (context.spelling and can_drop_merges(model.encoder))):
+        if nbest != 1 or (alpha and not (context.on_text and can_drop_merges(model.encoder))):
             raise ConfigError(
                 f"{file.name} is no Unigram model, so it cannot sample. Remove {side}_subword_alpha and _nbest."
             )
         return HuggingFaceSegmenter(model, context.templated, dropout=alpha)
+
+    def spells_out(self, token: str) -> bool:
+        return is_plain_word(_file(self.options, self.context.assets, "src"), token)
 
     def is_tag(self, token: str) -> bool:
         """The tokenizer finds its own tokens, wherever they stand."""
         return is_marker(token) and token != UNK and token not in _file(self.options, self.context.assets, "src").added
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        for side in sides_of(self.context.has_target) if self.context.spelling and not self.context.templated else ():
+        for side in sides_of(self.context.has_target) if self.context.on_text and not self.context.templated else ():
             file, text = _file(self.options, self.context.assets, side), chunk.side(side).values.tobytes()
             for token in {each.tokens[each.eos] for each in (file.vocabulary, file.by_usual_names)}:
                 if is_marker(token) and token in file.added and token not in self.context.specials:
@@ -88,7 +87,7 @@ class HuggingFace(Tokenizer):
 
     def _as_text(self, file: TokenizerFile) -> set[str]:
         """The added tokens that text cannot spell. Beside a template that is every special one."""
-        if not self.context.spelling:
+        if not self.context.on_text:
             return file.delimiters
         if self.context.templated:
             return file.delimiters | file.turn_tokens | set(file.specials)

@@ -36,7 +36,7 @@ class SentencePiece(Tokenizer):
         return "sentencepiece"
 
     def segmenter(self, side: SideName) -> Segmenter:
-        model = SpmModel.load(self.context, self.model_path(side), whole_texts=bool(self.context.spelling))
+        model = SpmModel.load(self.context, self.model_path(side), whole_texts=self.context.on_text)
         return SpmSegmenter(model, self.nbest(side), self.alpha(side))
 
 
