@@ -59,7 +59,8 @@ def tags_as_words(side: Ragged, words: Mapping[int, str]) -> Ragged:
     follows_tag = np.diff(at, prepend=-TAG_SIZE - 1) == TAG_SIZE
     before = ~edge[at] & np.where(follows_tag, np.roll(word, 1) >= 0, side.values[at - 1] > SPACE)
     after = ~edge[at + TAG_SIZE] & (side.values.take(at + TAG_SIZE, mode="clip") < CUT[0])
-    at, word, before, after = (each[word >= 0] for each in (at, word, before, after))
+    chosen = word >= 0
+    at, word, before, after = at[chosen], word[chosen], before[chosen], after[chosen]
     spaced = Ragged.from_strings(f" {each} " for each in words.values())
     # What is kept and what replaces a tag, in turn, as stretches of both texts together.
     starts, lengths = np.zeros((2, 2 * len(at) + 1), np.int64)

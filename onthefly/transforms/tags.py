@@ -114,7 +114,7 @@ class LangPrefixBoth(Tags):
 
 def _without_head(tokens: list[str], head: Iterable[str]) -> list[str]:
     """Some of `head` may be missing: a model can leave a tag out, and decoding has removed `<s>` and `</s>`."""
-    for tag in head:
-        if tokens[:1] == [tag]:
+    for token in head:
+        if tokens[:1] == [token]:
             tokens = tokens[1:]
     return tokens

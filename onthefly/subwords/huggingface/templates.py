@@ -12,6 +12,7 @@ BEGIN, END = "\udcfe", "\udcfd"
 PURPOSE = "the transform chat"
 GENERATION = re.compile(r"{%([-+]?)\s*(end)?generation\s*([-+]?)%}")
 DICT_ATTRIBUTES = frozenset(dir(dict))
+LOOP_ATTRIBUTES = frozenset(("first", "last", "index", "index0", "length"))
 Render = Callable[[list[Any], Any, bool], str]
 """From messages, tools, and whether to open the assistant's turn at the end."""
 
@@ -43,10 +44,12 @@ def _sandbox() -> Any:
     environment = import_extra("jinja2.sandbox", "huggingface", PURPOSE).ImmutableSandboxedEnvironment
     sandbox = environment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     sandbox.filters["tojson"] = _to_json
-    checked = sandbox.getattr
+    checked, loop = sandbox.getattr, import_extra("jinja2.runtime", "huggingface", PURPOSE).LoopContext
 
     def item_or_attribute(value: Any, name: str) -> Any:
-        """`message.role` is an item, which the sandbox finds only after an exception."""
+        """`message.role` and `loop.first` are safe, and the sandbox's checks would take most of the time."""
+        if type(value) is loop and name in LOOP_ATTRIBUTES:
+            return getattr(value, name)
         return (
             value[name]
             if type(value) is dict and name in value and name not in DICT_ATTRIBUTES
