@@ -35,6 +35,7 @@ class Batch:
     tgt_positions: Tensor = None
     members: Tensor = None
     member_extra: dict[str, Tensor] = field(default_factory=dict)
+    loss_mask: Tensor = None  # like `tgt`: 1 where that token is to be learned
 
     def to(self, device: Any, non_blocking: bool = False) -> "Batch":
         return self._map("to", lambda tensor: tensor.to(device, non_blocking=non_blocking))

@@ -15,6 +15,8 @@ from onthefly.tokens.scheme import SIDES, WORDS, Pair
 def with_new_texts(chunk: Chunk, new: Pair[list[str]], before: Pair[Ragged], context: Context) -> Chunk:
     """Make a side of its `new` text, where that differs from the old and the side is still as it was `before`."""
     old = Pair(*(text.select(chunk.source).strings() for text in chunk.text))
+    # An example that the function made anew has no text of its own.
+    new = Pair(*([text or read for text, read in zip(*both, strict=True)] for both in zip(new, old, strict=True)))
     if old == new or WORDS not in context.schemes:
         return chunk
     if not all(isinstance(text, str) for side in new for text in side):

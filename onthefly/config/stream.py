@@ -126,7 +126,7 @@ class BatchOptions(Options):
     """Round the number of rows down to a multiple of this, unless that leaves none."""
     bucket_size: PositiveInt = 32768
     """The most lines that are transformed and sorted by length together. Unless it is set, a bucket also has at most
-    about 16 MB of text."""
+    about 12 MB of text."""
     accum_count: Many[PositiveInt] = Field([1])
     """Batches per rank in one update."""
     accum_steps: Many[NonNegativeInt] = Field([0])

@@ -15,7 +15,7 @@ from onthefly.stream.settings import Settings
 from onthefly.stream.shares import Shares
 
 LEAST_BUCKET = 8192  # below this, sorting would pad too much, so lines may repeat instead
-BUCKET_BYTES = 16 << 20  # of text, on average, unless bucket_size is set
+BUCKET_BYTES = 12 << 20  # of text, on average, unless bucket_size is set
 Positions = Mapping[str, int]
 
 

@@ -34,7 +34,7 @@ class Prompt(Transform):
     class Options(Languages):
         prompt_template: str = "{src}\n"
         """The prompt, with `{src}`, `{src_lang}` and `{tgt_lang}`. Write `{{` for a brace. It may hold the special
-        tokens of a Hugging Face tokenizer."""
+        tokens of a Hugging Face tokenizer. Unless the tokenizer keeps white space, a line break is only a space."""
 
         @field_validator("prompt_template")
         @classmethod
@@ -56,9 +56,9 @@ class Prompt(Transform):
                     raise ConfigError(f"prompt_template has {{{name}}}. Set {name} on the corpus.")
                 texts[-1] += getattr(options, name)
         file = _tokenizer_file(context)
-        self._texts = [
-            TurnTokens(file, self.symbols, file.specials).tagged(text) if file else text.encode() for text in texts
-        ]
+        self._texts = [text.encode() for text in texts]
+        if file:
+            self._texts = TurnTokens(file, self.symbols, {*file.specials, *file.turn_tokens}).tagged(texts)
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         rows = [source.join(self._texts) for source in to_bytes(chunk.src)]
@@ -97,8 +97,8 @@ class Chat(Transform):
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         if self.context.mode == "translate":
-            return chunk.with_sides(from_bytes([self._conversations.opened(line) for line in _strings(chunk.src)]))
-        rows = [self._conversations.marked(line) for line in _strings(chunk.src)]
+            return chunk.with_sides(from_bytes(self._conversations.opened(_strings(chunk.src))))
+        rows = self._conversations.marked(_strings(chunk.src))
         return chunk.with_sides(from_bytes(rows)).keep(np.fromiter((LEARN in row for row in rows), bool, len(rows)))
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:

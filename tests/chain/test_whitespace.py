@@ -125,6 +125,10 @@ def without_if(example, rng):
     return example
 
 
+def anew(example, rng):
+    return onthefly.Example(example.src, example.tgt)
+
+
 def test_functions_set_the_text_or_change_the_words():
     def through(texts, *chain, **keys):
         return decoded(language_model(texts, transforms=[*chain, "huggingface"], **keys))
@@ -132,6 +136,7 @@ def test_functions_set_the_text_or_change_the_words():
     assert through([CODE], "prefix", indent, src_prefix="Code:") == ["Code: " + CODE.replace("    ", "\t")]
     assert sorted(through(["a    b\n\nc\n    d"], paragraphs, indent)) == ["a\tb", "c\n\td"]
     assert through(["a    b"], indent, whitespace="collapse") == ["a\tb"]
+    assert through(TEXTS, anew) == TEXTS
     assert through([CODE], without_if) == ["# " + CODE.replace("if ", "")]
 
 

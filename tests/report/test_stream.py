@@ -125,3 +125,8 @@ def test_another_file_is_not_taken_for_a_state(project, content):
     with pytest.raises(OnTheFlyError, match=r"state\.json.*delete it"):
         streamed("state.json")
     assert project.lines("state.json") == [content]
+
+
+def test_white_space_in_pieces_is_spelled_out(unbuilt):
+    unbuilt.only({"a": {"src": ["a\n\tb\r "]}}, transforms=["characters"], whitespace="keep", model_task="lm", epochs=1)
+    assert streamed() == ["▁ a ｟newline｠ ｟tab｠ b ｟return｠ ▁"]

@@ -11,6 +11,7 @@ from text_support import TINY, language_model, rows_of, write_jsonl
 import onthefly
 from onthefly import ConfigError, DataError, Loader
 from onthefly.buckets import pipeline
+from onthefly.corpus.formats.messages import conversation
 from onthefly.errors import TransformError
 from onthefly.translation.codec import Codec
 from onthefly.vocab.planning import open_plan
@@ -254,3 +255,22 @@ def test_other_corpora_of_the_mix_learn_everything_and_padding_nothing():
 def test_a_bad_prompt_template_is_refused(template):
     with pytest.raises(ConfigError, match="prompt_template"):
         onthefly.load_config(prompts("prompt", "huggingface", prompt_template=template))
+
+
+def test_in_a_table_a_null_is_an_absent_key_and_a_cell_may_hold_json():
+    call = {"function": {"name": "f", "arguments": {"a": 1}}}
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "tool_calls": [call]}]
+    padded = [
+        {"role": "user", "content": "Hi", "tool_calls": None},
+        {
+            "role": "assistant",
+            "content": None,
+            "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1, "b": None}}}],
+        },
+    ]
+    plain = conversation(messages, None, "m", exact=True)
+    assert (
+        conversation(padded, None, "m", exact=False)
+        == plain
+        == conversation(json.dumps(messages), "", "m", exact=False)
+    )

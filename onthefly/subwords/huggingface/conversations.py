@@ -15,6 +15,7 @@ from onthefly.tokens.reserved import BOS, EOS, PAD, SPECIALS
 from onthefly.tokens.symbols import Symbols
 
 GUARD = "\ud800"  # stands inside a turn token that a message spells, while the template runs
+_parse = json.JSONDecoder().raw_decode  # in half the time of `json.loads`
 
 
 def special_symbols(file: TokenizerFile, symbols: Symbols) -> dict[str, int]:
@@ -36,12 +37,14 @@ class TurnTokens:
         spaces = f"[\\s{BEGIN}{END}]+"
         self._stripped = None if left == right == either(()) else re.compile(f"(?:{right}){spaces}|{spaces}(?={left})")
 
-    def tagged(self, text: str) -> bytes:
+    def tagged(self, texts: list[str]) -> list[bytes]:
+        """All at once, with bytes that UTF-8 never holds between the texts and in the place of `GUARD`."""
+        text = "\udcf9".join(texts).replace(GUARD, "\udcf8")
         if self._stripped:
             text = self._stripped.sub(lambda found: "".join(found[0].split()), text)
-        parts = self._split(text.replace(GUARD, "\udcf8").encode(errors="surrogateescape"))
+        parts = self._split(text.encode(errors="surrogateescape"))
         parts[1::2] = map(self._tags.__getitem__, parts[1::2])
-        return b"".join(parts).replace(b"\xf8", b"")
+        return b"".join(parts).replace(b"\xf8", b"").split(b"\xf9")[: len(texts)]
 
 
 class Conversations:
@@ -58,18 +61,22 @@ class Conversations:
         self._inside = re.compile(f"(?={either(self.tokens)}).")
         self.closing = self._turns.closing
 
-    def marked(self, line: str) -> bytes:
-        """The conversation, with the assistant's turns as spans to learn."""
+    def marked(self, lines: list[str]) -> list[bytes]:
+        """The conversations, with the assistant's turns as spans to learn."""
+        return self._turn_tokens.tagged(list(map(self._marked, lines)))
+
+    def opened(self, messages: list[str]) -> list[bytes]:
+        """Each as a user's message, with the opening of the reply."""
+        texts = [self._render([{"role": "user", "content": self._guarded(each)}], None, True) for each in messages]
+        return self._turn_tokens.tagged(texts)
+
+    def _marked(self, line: str) -> str:
         try:
-            record: dict[str, Any] = json.loads(self._guarded(line))
+            record: dict[str, Any] = _parse(self._guarded(line))[0]
             messages, tools = record["messages"], record.get("tools")
         except (ValueError, LookupError, TypeError):
             raise DataError('it needs JSON such as {"messages": [{"role": "user", "content": "Hi"}]}') from None
-        return self._turn_tokens.tagged((self._turns_with_tools if tools else self._turns).marked(messages, tools))
-
-    def opened(self, message: str) -> bytes:
-        """A user's message, and the opening of the reply."""
-        return self._turn_tokens.tagged(self._render([{"role": "user", "content": self._guarded(message)}], None, True))
+        return (self._turns_with_tools if tools else self._turns).marked(messages, tools)
 
     def _guarded(self, text: str) -> str:
         return self._inside.sub(lambda first: first[0] + GUARD, text) if self._typed.search(text) else text

@@ -27,7 +27,7 @@ def compiled(source: str, variables: Mapping[str, str]) -> Render:
         raise ConfigError(
             f"the chat template is not valid Jinja ({error}). Correct it, or set chat_template."
         ) from error
-    # There is no `strftime_now`: a row must not depend on the day, and templates have a fixed date for that case.
+    # There is no `strftime_now`: a row must not depend on the day, and most templates then take a fixed date.
     known = {**sandbox.globals, **variables, "raise_exception": _refuse, "documents": None}
 
     def render(messages: list[Any], tools: Any, opening: bool) -> str:

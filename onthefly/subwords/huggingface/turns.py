@@ -48,9 +48,9 @@ class Turns:
         if BEGIN in text:
             return text
         replies = [number for number, message in enumerate(messages) if message["role"] == "assistant"]
-        spans = self._between_tokens(text)
-        if spans is None or len(spans) != len(replies):
-            spans = [self._by_beginnings(text, messages, tools, number) for number in replies]
+        if found := self._between_tokens(text, len(replies)):
+            return found
+        spans = [self._by_beginnings(text, messages, tools, number) for number in replies]
         parts, done = list[str](), 0
         for start, end in spans:
             parts += text[done:start], BEGIN, text[start:end], END
@@ -64,24 +64,21 @@ class Turns:
         header = commonprefix([opened, between])  # noqa: RUF071
         self._opening = header.removeprefix(closed) or header
         self.closing = found[0] if (found := self._token.search(rest.partition(WORDS[2])[0])) else ""
-        turns = [whole[start:end] for start, end in self._between_tokens(whole) or ()]
+        turns = re.findall(f"{BEGIN}(.*?){END}", self._between_tokens(whole, 2) or "", re.DOTALL)
         if [[word for word in WORDS if word in turn] for turn in turns] != [[WORDS[1]], [WORDS[3]]]:
             self._opening = ""
 
-    def _between_tokens(self, text: str) -> list[Span] | None:
-        """None unless the closing token is the first after each opening."""
-        if not self._opening or not self.closing:
+    def _between_tokens(self, text: str, count: int) -> str | None:
+        """The marked text, if it has `count` openings and the closing token is the first after each."""
+        opening, closing = self._opening, self.closing
+        if not opening or not closing or len(parts := text.split(opening)) != count + 1:
             return None
-        spans, end = [], 0
-        while (start := text.find(self._opening, end)) >= 0:
-            start += len(self._opening)
-            token = self._token.search(text, start)
-            if token is None or token[0] != self.closing:
+        for number in range(1, count + 1):
+            token = self._token.search(parts[number])
+            if token is None or token[0] != closing:
                 return None
-            end = token.end()
-            spans.append((start, end))
-        # An opening that has no token could be spelled by a message, and then there are more of them than turns.
-        return spans if text.count(self._opening) == len(spans) else None
+            parts[number] = parts[number].replace(closing, closing + END, 1)
+        return (opening + BEGIN).join(parts)
 
     def _by_beginnings(self, text: str, messages: list[Any], tools: Any, number: int) -> Span:
         before = self._render(messages[:number], tools, True)
