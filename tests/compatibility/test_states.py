@@ -33,3 +33,17 @@ def test_the_state_resumes_exactly_and_without_a_warning(name, monkeypatch, capl
         assert following == stored["following"]
     else:
         assert "this version of onthefly" in caplog.text
+
+
+def test_a_state_keeps_its_place_with_a_notice_where_the_tokenizers_config_names_other_tokens(
+    tmp_path, monkeypatch, caplog
+):
+    stored = json.loads((HERE / "release1" / "states" / "huggingface.json").read_text())
+    skip_without_extras(stored["config"])
+    (tmp_path / "tokenizer.json").write_bytes((HERE / "release1" / "tokenizer.json").read_bytes())
+    (tmp_path / "tokenizer_config.json").write_text('{"bos_token": "</s>"}')
+    monkeypatch.chdir(HERE / "format1")
+    with Loader(stored["config"] | {"src_subword_model": str(tmp_path)}) as loader:
+        loader.load_state_dict(stored["state"])
+        assert next(loader).tgt[0, 0] == loader.vocabs.tgt.ids["</s>"]
+    assert "a new phase begins: the transforms changed." in caplog.text

@@ -181,7 +181,7 @@ def test_chains_that_cannot_work_are_refused(keys, fault, tmp_path):
         Loader(chats(tmp_path, CHATS, TINY, **keys))
 
 
-def test_noise_spares_turn_tokens_and_chunks_change_nothing(model, tmp_path, monkeypatch):
+def test_noise_spares_turn_tokens_and_neither_producers_nor_chunks_matter(model, tmp_path, monkeypatch):
     folder, theirs = model
     noisy = chats(tmp_path, CHATS * 3, folder, ["chat", "typos", "huggingface", "tokendrop"], tokendrop_temperature=0)
     special = set(theirs.convert_tokens_to_ids(TOKENS))
@@ -193,6 +193,8 @@ def test_noise_spares_turn_tokens_and_chunks_change_nothing(model, tmp_path, mon
 
     assert turns(rows_of(noisy), rows_of(noisy, "loss_mask")) == turns(*expected(theirs, CHATS * 3, TEMPLATES["qwen"]))
     whole = signatures(Loader(noisy))
+    with Loader(onthefly.load_config(noisy, num_workers=1)) as produced:
+        assert signatures(produced) == whole
     monkeypatch.setattr(pipeline, "CHUNK_LINES", 2)
     assert signatures(Loader(noisy)) == whole
 
