@@ -168,7 +168,7 @@ def test_a_waiting_job_takes_over_from_a_killed_one(desk):
 def test_what_a_killed_job_left_goes_when_anything_is_next_built(desk):
     desk.write(desk.cache / "corpora" / f"{'0' * 32}-{'1' * 32}.v1.partial", "half")
     desk.open(src=["a"])
-    assert [path.suffix for path in desk.cached()] == [".v1"]
+    assert [path.suffix for path in desk.cached()] == [".v2"]
 
 
 def test_free_space_is_checked_before_unpacking(desk, monkeypatch):
