@@ -13,8 +13,10 @@ from onthefly.chain.tally import Tally
 from onthefly.corpus.reading import reads_bucket
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
+from onthefly.subwords.joining import VISIBLE
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import sides_of
+from onthefly.tokens.symbols import SymbolMap
 
 TAB, LF, CR, SPACE = b"\t\n\r "
 NO_BREAK_SPACE = "\u00a0".encode()
@@ -30,6 +32,10 @@ class TsvBuilder:
         self._config, self._names = plan.config, plan.config.names("train")
         self._pipeline = plan.pipeline("train", location)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
+        symbols = self._pipeline.symbols
+        self._visible = SymbolMap(
+            symbols, lambda new: symbols.intern(each.translate(VISIBLE) for each in symbols.strings(new))
+        )
 
     @reads_bucket
     def __call__(self, order: Order) -> Bucket:
@@ -52,6 +58,10 @@ class TsvBuilder:
         units, epochs = self._pipeline.draw(name, order.seed, *order.spans[name])
         texts, keys, tokens = [], [], []
         for chunk in self._pipeline.chunks(name, order.stage, order.seed, units, epochs, tally):
+            if self._pipeline.chains[name][order.stage].keeps_whitespace:
+                chunk = chunk.with_sides(
+                    *(side.with_values(self._visible(side.values)) for side in (chunk.src, chunk.tgt))
+                )
             texts.append(self._text(name, chunk))
             keys.append(chunk.random.fork("place in the stream").keys)
             tokens.append(chunk.src.lengths + chunk.tgt.lengths)

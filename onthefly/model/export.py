@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from onthefly.buckets.builder import start_id
 from onthefly.config.schema import Config
 from onthefly.config.training import ALIBI, ROTARY
 from onthefly.errors import ConfigError, DataError, import_extra
@@ -113,7 +112,8 @@ def _model_spec(checkpoint: Checkpoint) -> Any:
         spec = specs.TransformerSpec(encoder, decoder)
         spec.register_source_vocabulary(src.tokens)
         spec.register_target_vocabulary(tgt.tokens)
-        spec.config.decoder_start_token = tgt.tokens[start_id(tgt, config.decoder_start_token)]
+        start = tgt.start(config.decoder_start_token)
+        spec.config.decoder_start_token = tgt.tokens[start[0]] if start else None
     spec.config.unk_token, spec.config.bos_token = tgt.tokens[tgt.unk], tgt.tokens[tgt.bos]
     spec.config.eos_token, spec.config.layer_norm_epsilon = tgt.tokens[tgt.eos], config.norm_eps
     return spec

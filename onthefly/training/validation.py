@@ -15,6 +15,7 @@ from onthefly.config.chains import listed
 from onthefly.errors import DataError
 from onthefly.files import expand, replacing
 from onthefly.loader import Loader
+from onthefly.subwords.joining import NEWLINE
 from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs, Uploader
 from onthefly.training.loss import Objective
@@ -108,7 +109,7 @@ class Validation:
     def _text(self, name: str) -> tuple[list[str], list[str]]:
         """The raw sources and references, in the direction that the model translates."""
         corpus = self.plan.corpora[name]
-        lines = corpus.read(np.arange(corpus.size))
+        lines = corpus.read(np.arange(corpus.size), raw=self.plan.keeps_whitespace(name))
         sides = [side.strings() for side in (lines.src, lines.src if lines.tgt is None else lines.tgt)]
         pairs = [
             pair for pair in zip(*sides[:: -1 if self._swapped(name) else 1], strict=True) if all(map(str.strip, pair))
@@ -154,5 +155,5 @@ class Validation:
             translations[rank :: len(by_rank)] = found.translations[name]
         if self.config.dump_preds and self.ranks.rank == 0:
             with replacing(expand(self.config.dump_preds) / f"{name.replace('/', '_')}_step_{step}.txt") as file:
-                file.write("".join(f"{line}\n" for line in translations).encode())
+                file.write("".join(line.replace("\n", NEWLINE) + "\n" for line in translations).encode())
         return results | self.scorers[name](translations)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
+from onthefly.chain.assets import Assets
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.transform import Context, Transform
 from onthefly.chain.words import equal_rows, require_words, sentences
@@ -76,7 +77,6 @@ class Clean(Transform):
 
     name = "clean"
     when = "corpus"
-    revision = 1
 
     class Options(Transform.Options):
         src_eq_tgt: bool = True
@@ -97,6 +97,10 @@ class Clean(Transform):
         """Drop a pair if a side has more characters per word than this, spaces included."""
         langid: Many[str] = Field(default=[])
         """Drop a pair unless each side seems to be in one of these languages, such as `[en, de]` (extra `langid`)."""
+
+    @classmethod
+    def revision(cls, options: Options, assets: Assets) -> int:
+        return 1
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)

@@ -147,3 +147,8 @@ def test_fields_are_further_columns(unbuilt):
         columns({"w": None})
     with pytest.raises(OnTheFlyError, match='no corpus has "x"'):
         columns({"x": 1})
+
+
+def test_white_space_in_pieces_is_spelled_out(unbuilt):
+    unbuilt.only({"a": {"src": ["a\n\tb\r "]}}, transforms=["characters"], whitespace="keep", model_task="lm", epochs=1)
+    assert streamed() == ["▁ a ｟newline｠ ｟tab｠ b ｟return｠ ▁"]

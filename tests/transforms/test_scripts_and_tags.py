@@ -48,7 +48,7 @@ def test_cleans_other_rules_suit_other_scripts():
 def test_only_states_that_used_clean_notice_its_revision(monkeypatch, caplog, transforms, notices):
     settings = config({"a": {"src": ["good day"], "tgt": ["guten Tag"]}}, transforms=transforms)
     with monkeypatch.context() as patch:
-        patch.setattr(Clean, "revision", 0)
+        patch.setattr(Clean, "revision", lambda options, assets: None)
         state = Loader(settings).state_dict()
     caplog.set_level("INFO")
     Loader(settings).load_state_dict(state)

@@ -81,8 +81,8 @@ class OpenFile(Protocol):
     """A file to be read once, wherever it lies and however it is packed."""
 
     label: str  # its name in messages
-    most_records: int | None  # what is left of `max_lines`. No more are taken, so only looking ahead must heed it
     longest: int  # `max_line_bytes`
+    most_records: int | None  # what is left of `max_lines`. No more are taken, so only looking ahead must heed it
     most_unpacked: int  # `max_unpacked_bytes`, for a format that unpacks its content itself
     head: bytes  # the start of the text, once reading has begun
 

@@ -34,6 +34,7 @@ class ShardWriter:
         self._writer, self._strict, self._numbers, self._running = writer, strict, numbers, running
         self._raw_hash, self._flat = xxhash.xxh3_128(), True
         self._hashes = [xxhash.xxh3_128() for _ in range(sides)]
+        self._bytes = [0] * sides
         self._numbers_hash = xxhash.xxh3_128()
         self.size = self._bad = self._long = self._copied = 0
         self._fault, self._started = "", False
@@ -51,6 +52,7 @@ class ShardWriter:
             if not self._fault and len(bad := np.flatnonzero(block.flags == BAD)):
                 self._found(f"{where_in(label, 'line', self.size + bad[0] + 1)}: {NOT_UTF8}")
             self._hashes[0].update(block.text)
+            self._bytes[0] += len(block.text)
             self._count(block.flags)
             if in_place_from is None:
                 self._copy(block.text, line_ends(block.text), block.flags & (BAD | LONG))
@@ -83,6 +85,7 @@ class ShardWriter:
             fault=self._fault,
             warnings=self._warnings,
             digests=[digest.hexdigest() for digest in self._hashes],
+            bytes=self._bytes,
             raw_digest=None if self._flat else self._raw_hash.hexdigest(),
             running=self._running,
             numbers_digest=self._numbers_hash.hexdigest(),
@@ -136,6 +139,7 @@ class ShardWriter:
             flat = flattened(side, self._running) if self._running or (side.values == LF).any() else side
             self._flat = self._flat and (flat is side or np.array_equal(flat.values, side.values))
             digest.update(flat.framed([], [LF]).values.data)
+            self._bytes[number] += len(flat.values) + len(flat)
             _scatter(side.values, side.offsets, offsets[number : -1 : len(sides)].copy(), text)
         lasts = offsets[1:] - 1
         text[lasts] = 0xFF  # which UTF-8 never holds
