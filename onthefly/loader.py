@@ -1,36 +1,40 @@
 """The public `Loader`."""
 
+import logging
 import os
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any, Self, get_args
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 import numpy as np
 
 from onthefly.batch import Batch, make_batch
-from onthefly.buckets.bucket import Bucket
-from onthefly.buckets.builder import Builder
 from onthefly.buckets.plan import Plan
 from onthefly.buckets.rows.fields import shaped
-from onthefly.chain.location import Location
 from onthefly.config.load import ConfigSource, load_config
 from onthefly.config.schema import Config, Split
 from onthefly.errors import ConfigError, OnTheFlyError
 from onthefly.importing import without_collection
 from onthefly.kernels.kernel import Array
 from onthefly.runtime import ranks
-from onthefly.runtime.dealer import Dealer
-from onthefly.runtime.pool import MakeWorker
+from onthefly.runtime.distributed_checkpoint import read_state
 from onthefly.runtime.process import EarlyStart
-from onthefly.stream.cursor import Cursor, share
-from onthefly.stream.numbering import Portion, number_batches
+from onthefly.runtime.supply import PARTING_SECONDS, OwnSupply, SharedSupply, Supply, meet
+from onthefly.stream.cursor import Cursor
 from onthefly.stream.phases import Phases
 from onthefly.stream.state import State, dump, restore
 from onthefly.stream.statistics import statistics
+from onthefly.stream.steering import steer
 from onthefly.tokens.scheme import Pair
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.vocab.planning import open_plan
+
+if TYPE_CHECKING:
+    from onthefly.runtime.sharing.team import Team
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class Loader:
@@ -38,6 +42,9 @@ class Loader:
 
     A training loader goes on from where it was whenever it is iterated. A validation loader is finite, free of noise,
     and starts again each time. `rank` and `world_size` default to those of `torch.distributed` at the first batch.
+
+    With `group`, a process group of the data-parallel ranks, they share the building of training batches. All must then
+    make the loader, take batches, and call `load_state_dict`, `set_weights` and `close`, in the same order.
     """
 
     def __init__(
@@ -46,33 +53,45 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         split: Split = "train",
+        *,
+        group: Any = None,
     ) -> None:
         if split not in get_args(Split):
             raise ConfigError(f'split must be "train" or "valid", not {split!r}.')
+        if group is not None:
+            rank, world_size = ranks.rank_in(group, rank, world_size)
         if rank is not None and world_size is not None:
             ranks.resolve_rank(rank, world_size)
-        with without_collection():  # the transforms, and Numba's first kernel, import much
+        shares = group is not None and split == "train" and world_size != 1
+        with without_collection(), ExitStack() as on_failure:  # the transforms, and Numba's first kernel, import much
             config = config if isinstance(config, Plan | Config) else load_config(config)
+            options = config.config if isinstance(config, Plan) else config
             self._early = EarlyStart()
-            in_process = split == "valid" or not (config.config if isinstance(config, Plan) else config).num_workers
+            on_failure.callback(self._early.close)
+            in_process = split == "valid" or not options.num_workers
             if isinstance(config, Config) and not in_process:
                 self._early.start(config.producer_timeout)
-            try:
-                plan = config if isinstance(config, Plan) else open_plan(config, keep=[split] if in_process else [])
-            except BaseException:
-                self._early.close()
-                raise
+            if team := meet(group, options) if shares else None:  # now, so that heartbeats cover a long indexing
+                on_failure.callback(team.close, PARTING_SECONDS)
+            keep = [split] if in_process and not shares else []
+            self._set_up(config if isinstance(config, Plan) else open_plan(config, keep=keep), split, rank, world_size)
+            if team:
+                self._group = group
+                self._join(team)
+            on_failure.pop_all()
+
+    def _set_up(self, plan: Plan, split: Split, rank: int | None, world_size: int | None) -> None:
         if not plan.config.names(split):
             raise ConfigError("there is no validation set. Add a corpus named valid, or one with `split: valid`.")
         self.config: Config = plan.config
         self.vocabs: Pair[Vocabulary] = plan.vocabs
         self.corpus_names: list[str] = plan.config.names(split)
         self._phases, self._given_rank = Phases(plan, split), (rank, world_size)
-        self._make_builder: MakeWorker[Bucket] = partial(Builder.of, plan, split)
         self._convert = _converter(plan.config)
         self._resting: State | None = None  # the place while there is no cursor
         self._cursor: Cursor | None = None
-        self._stop_dealer: Callable[[], object] | None = None
+        self._supply: Supply | None = None
+        self._group = None  # of the ranks that share the work
         self._process = os.getpid()
         self._just_loaded = False
         ranks.register_dataset(Loader)
@@ -106,6 +125,22 @@ class Loader:
         self._pause()
         self._resting, self._just_loaded = restored, True
 
+    def load_distributed_checkpoint(self, path: str | os.PathLike[str], key: str = "loader") -> None:
+        """Continue from the state under `key` in a folder of `torch.distributed.checkpoint`, from any release."""
+        self.load_state_dict(read_state(path, key))
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        """Give corpora these weights, from the first bucket that no rank has taken a batch from.
+
+        Corpora that are left out keep theirs. The change lasts until the next call or stage, and is part of the state.
+        """
+        self._notice_fork()
+        state = steer(self._state(), self._phases, weights)
+        if self._cursor is None or self._supply is None:
+            self._resting = state
+        else:
+            self._supply.start(state, self._cursor.turn(state))
+
     def stats(self) -> dict[str, Any]:
         """Counts of what all ranks have consumed, in all runs that led here."""
         return statistics(self._state(), self._phases)
@@ -122,54 +157,100 @@ class Loader:
         return "unknown" if name is None else f"{name} ({seconds[name] / sum(seconds.values()):.0%} of the data work)"
 
     def close(self) -> None:
-        """Stop the producers. The place is kept, and iterating again starts new ones."""
+        """Stop the producers. The place is kept, and iterating again starts new ones.
+
+        With `group`, it first builds for the ranks that have not closed yet, unless an exception is being handled.
+        """
         self._pause()
         self._early.close()
+        if isinstance(supply := self._supply, SharedSupply):
+            self._supply = None
+            supply.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the place, but no processes."""
-        state = vars(self) | {"_cursor": None, "_stop_dealer": None, "_convert": None, "_early": None}
-        state.pop("_builder", None)
+        """A copy has the place, but no processes, and shares no work."""
+        state = vars(self) | dict.fromkeys(("_cursor", "_supply", "_group", "_convert", "_early"))
         return state | {"_resting": self._cursor.state() if self._cursor else self._resting}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _convert=_converter(state["config"]), _early=EarlyStart())
 
+    def _share(self, group: Any) -> None:
+        """Become as if made with `group`, at the same place. Integrations call it, on all ranks and at least once."""
+        if group is self._group:
+            return
+        given = ranks.rank_in(group, *self._given_rank)
+        self._pause()
+        if isinstance(self._supply, SharedSupply):
+            self.close()
+        self._given_rank = given
+        self._resting = self._resting and self._resting.for_world(given[1])
+        if self._phases.split == "train" and given[1] > 1:
+            self._group = group
+            self._meet()
+
+    def _meet(self) -> None:
+        team = meet(self._group, self.config)
+        with ExitStack() as on_failure:
+            on_failure.callback(team.close, PARTING_SECONDS)
+            self._join(team)
+            on_failure.pop_all()
+
+    def _join(self, team: "Team", builds: bool = True) -> None:
+        """Share the work from now on. Nothing that only reads the state will need another rank after this."""
+        self._supply = supply = SharedSupply(self._phases, team, builds, self._early)
+        if self.config.seed < 0:
+            seed = supply.agree_on_seed(self._resting.seed if self._resting else None)
+            if self._resting is None:
+                log.warning("Drew the seed %d.", seed)
+            self._resting = replace(self._resting or State.fresh(self._phases, seed, team.size), seed=seed)
+
     def _take(self) -> tuple[int, bool, dict[str, Array]]:
-        if self._process != os.getpid():  # forked: the dealer's thread did not come along
-            self._process, self._stop_dealer = os.getpid(), None
-            self._pause()
-        if self._cursor is None:
-            ranks.refuse_copies()
-            self._resting, (rank, world_size) = self._state(), self._rank()
-            self._resting = self._resting.for_world(world_size)
-            self._cursor = Cursor(self.corpus_names, self._resting, rank, self._open_supply(rank))
-            self._just_loaded = False
-        try:
-            taken = self._cursor.take()
-        except BaseException:  # a later call tries again from here, instead of finding a dead generator
-            self._pause()
-            raise
+        cursor, supply = self._running()
+        taken = self._guarded(cursor.take)
         if taken is None:
+            supply.rest()
             raise StopIteration
+        supply.note_batch()
         return taken
 
-    def _open_supply(self, rank: int) -> Callable[[], Portion | None]:
-        """A function that gives the rank's share of one bucket after another."""
-        if self.config.num_workers and self._phases.split == "train":
-            return partial(self._start_dealer([rank]).take, rank)
-        state, builder = self._state(), self._builder
-        portions = number_batches(self._phases, state, lambda orders: map(builder, orders))
-        return partial(next, (share(portion, rank, state.updates.world_size) for portion in portions), None)
+    def _wait_for(self, batches: int) -> None:
+        """Wait until so many are ready. An error among them then leaves the state where it is now."""
+        cursor, _ = self._running()
+        self._guarded(lambda: cursor.wait_for(batches))
 
-    def _start_dealer(self, served: Sequence[int]) -> Dealer:
-        dealer = Dealer(self._phases, self._state(), served, self._make_builder, self._early)
-        self._stop_dealer = weakref.finalize(self, dealer.close)  # also for a loader that is dropped in a notebook
-        return dealer
+    def _guarded(self, wait: Callable[[], T]) -> T:
+        try:
+            return wait()
+        except BaseException as error:
+            # A later call tries again from here. But Ctrl-C, unlike an error, does not reach all ranks at one place.
+            if isinstance(error, Exception) or not isinstance(self._supply, SharedSupply):
+                self._pause()
+            raise
 
-    @cached_property
-    def _builder(self) -> Any:
-        return self._make_builder(Location())
+    def _running(self) -> tuple[Cursor, Supply]:
+        self._notice_fork()
+        if self._cursor is None or self._supply is None:
+            ranks.refuse_copies()
+            if self._group is not None and self._supply is None:
+                self._meet()
+            state, (rank, world_size) = self._state(), self._rank()
+            self._resting = state = state.for_world(world_size)
+            if self._supply is None or self._supply.rank != rank:
+                has_producers = self.config.num_workers and self._phases.split == "train"
+                self._supply = (
+                    OwnSupply(self._phases, rank, self._early) if has_producers else Supply(self._phases, rank)
+                )
+            self._supply.start(state)
+            self._cursor, self._just_loaded = Cursor(self.corpus_names, state, rank, self._supply.take), False
+        self._supply.require_alive()
+        return self._cursor, self._supply
+
+    def _notice_fork(self) -> None:
+        """No thread has come along, so a forked copy goes on by itself."""
+        if self._process != os.getpid():
+            self._process, self._supply, self._group = os.getpid(), None, None
+            self._pause()
 
     def _rank(self) -> tuple[int, int]:
         return ranks.resolve_rank(*self._given_rank)
@@ -184,10 +265,11 @@ class Loader:
         return self._resting
 
     def _pause(self) -> None:
+        self._notice_fork()
         if self._cursor is not None:
             self._resting, self._cursor = self._cursor.state(), None
-        if self._stop_dealer is not None:
-            self._stop_dealer()
+        if self._supply is not None:
+            self._supply.rest()
 
 
 def _converter(config: Config) -> Callable[[Array], Any]:

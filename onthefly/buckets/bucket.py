@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from onthefly.chain.tally import Tally
 from onthefly.kernels.kernel import Array
-from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.ragged import Ragged, offsets_of
 
 
 @dataclass(frozen=True)
@@ -19,22 +21,73 @@ class Order:
 
 @dataclass(frozen=True)
 class Contents:
-    """What the batches of a bucket hold. Every rank gets this, so that all count alike."""
+    """What the batches of a bucket hold, example by example."""
 
     corpus: Ragged  # for each batch, the corpus number of each example
     tokens: Array  # for each example, its tokens on both sides
     cells: Array  # for each batch, its tokens and its padding
     tally: Tally  # the work on the bucket as a whole
 
+    def __len__(self) -> int:
+        return len(self.corpus)
+
+    def examples(self, first: int, stop: int) -> int:
+        """How many the batches from `first` up to `stop` hold."""
+        return int(self.corpus.offsets[stop] - self.corpus.offsets[first])
+
+    def sums(self, first: int, stop: int) -> tuple[Array, int]:
+        """Rows of (corpus number, examples, tokens) for those batches, and their cells."""
+        held = slice(self.corpus.offsets[first], self.corpus.offsets[stop])
+        return _by_corpus(self.corpus.values[held], None, self.tokens[held]), int(self.cells[first:stop].sum())
+
+    def totals(self, edges: Array) -> "Totals":
+        """The sums between these ascending batch numbers, which run from 0 to the number of batches."""
+        width = int(self.corpus.values.max(initial=0)) + 1
+        stretch = np.repeat(np.arange(len(edges) - 1), np.diff(self.corpus.offsets[edges]))
+        keys, places = np.unique(stretch * width + self.corpus.values, return_inverse=True)
+        rows = np.stack([keys % width, np.bincount(places), np.bincount(places, self.tokens).astype(np.int64)], axis=1)
+        starts = np.searchsorted(keys, np.arange(len(edges)) * width)
+        return Totals(np.stack([edges, starts, offsets_of(self.cells)[edges]]), rows, self.tally)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Contents as they travel between ranks. They answer the same questions, but only from one edge to another."""
+
+    edges: Array  # three rows: the number of a batch, and the `rows` and the cells that lie before it
+    rows: Array  # (corpus number, examples, tokens), for each stretch between two edges and each corpus in it
+    tally: Tally
+
+    def __len__(self) -> int:
+        return int(self.edges[0, -1])
+
+    def examples(self, first: int, stop: int) -> int:
+        return int(self._between(first, stop)[0][:, 1].sum())
+
+    def sums(self, first: int, stop: int) -> tuple[Array, int]:
+        rows, cells = self._between(first, stop)
+        return _by_corpus(*rows.T), cells
+
+    def _between(self, first: int, stop: int) -> tuple[Array, int]:
+        batches, rows, cells = self.edges[:, self.edges[0].searchsorted((first, stop))].tolist()
+        assert batches == [first, stop], "these batches were summed with others"
+        return self.rows[rows[0] : rows[1]], cells[1] - cells[0]
+
 
 @dataclass(frozen=True)
 class Bucket:
     arrays: dict[str, Ragged]  # one row for each batch, flat
-    contents: Contents
+    contents: Contents | Totals
 
     def __len__(self) -> int:
-        return len(self.contents.corpus)
+        return len(self.contents)
 
     def select(self, batches: Array) -> "Bucket":
         """The arrays of only these batches, with the contents of all."""
         return replace(self, arrays={name: rows.select(batches) for name, rows in self.arrays.items()})
+
+
+def _by_corpus(corpus: Array, examples: Array | None, tokens: Array) -> Array:
+    counts = np.bincount(corpus, examples)
+    present = np.flatnonzero(counts)
+    return np.stack([present, counts[present], np.bincount(corpus, tokens)[present]], axis=1).astype(np.int64)

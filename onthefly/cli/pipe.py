@@ -17,6 +17,7 @@ from onthefly.buckets.tsv import TsvBuilder
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import expand, naming_write_errors, read_bytes, replacing
+from onthefly.runtime.crew import Crew
 from onthefly.runtime.dealer import Dealer
 from onthefly.runtime.ranks import resolve_seed
 from onthefly.runtime.signals import SignalExit
@@ -42,9 +43,10 @@ def write_stream(config: Config, descriptor: int, state_path: str | None = None)
         state = State.fresh(phases, resolve_seed(config.seed, 1), 1)
     writer = _Writer(phases, state, descriptor, state_path)
     writer.save()  # a path that cannot be written shows now, and not after hours
-    with writer.signals.installed(), closing(Dealer(phases, state, [0], partial(TsvBuilder, phases.plan))) as dealer:
+    with writer.signals.installed(), closing(Dealer(Crew(phases, partial(TsvBuilder, phases.plan)))) as dealer:
+        dealer.start(state)
         try:
-            while (portion := dealer.take(0)) is not None:
+            while (portion := dealer.take()) is not None:
                 writer.write(portion)
         except BrokenPipeError:
             pass

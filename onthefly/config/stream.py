@@ -224,10 +224,12 @@ class RuntimeOptions(Options):
     """Processes. These never change the stream."""
 
     num_workers: NonNegativeInt = 2
-    """Producer processes for each dealer. 0 builds batches in the training process."""
+    """Producer processes for each `Loader`, or in `train` for each machine. 0 builds in the training process."""
     queue_size: PositiveInt = 40
     """The dealer fills each rank's queue until it holds this many batches."""
     producer_timeout: PositiveFloat = 600
     """Seconds to wait for one bucket before its producer is replaced."""
+    rank_timeout: PositiveFloat = 120
+    """Seconds without a heartbeat after which a rank that shares the work counts as lost. A busy rank still beats."""
     output: Literal["torch", "numpy"] = "torch"
     """The type of a batch's arrays. `numpy` does not import torch."""

@@ -1,92 +1,130 @@
-"""The dealer: a thread that goes through the stream and puts each rank's batches in that rank's queue."""
+"""The dealer: a thread that goes through the stream ahead of its rank, and queues that rank's batches."""
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from onthefly.buckets.bucket import Bucket
-from onthefly.chain.location import Location
-from onthefly.config.stream import RuntimeOptions
 from onthefly.errors import OnTheFlyError
-from onthefly.runtime.pool import Cancelled, MakeWorker, Pool
-from onthefly.runtime.process import EarlyStart
-from onthefly.stream.cursor import share
-from onthefly.stream.numbering import Portion, number_batches
+from onthefly.runtime.pool import Cancelled
+from onthefly.stream.numbering import Portion
 from onthefly.stream.phases import Phases
-from onthefly.stream.state import State
+from onthefly.stream.state import Place, State
+
+TICK_SECONDS = 0.5
+
+
+class Supplier(Protocol):
+    """Where a rank's batches come from: its own `Crew`, or an `Exchange` with other ranks."""
+
+    phases: Phases
+
+    def portions(self, state: State, held: Place | None, is_stale: Callable[[], bool]) -> Iterator[Portion]:
+        """The rank's share of each bucket. It ends soon after it has become stale, perhaps with an error."""
+
+    def interrupt(self) -> None:
+        """Notice that the portions have become stale. Another thread calls this."""
+
+    def require_alive(self) -> None:
+        """Raise if more portions cannot come. Another thread calls this."""
+
+    def close(self) -> None: ...
+
+
+@dataclass
+class _Run:
+    """The stream from one state on."""
+
+    state: State
+    held: Place | None
+    queue: deque[Portion] = field(default_factory=deque)
+    stale: bool = False  # a later run has taken its place
+    ended: bool = False
+    error: BaseException | None = None
 
 
 class Dealer:
-    """Serves the ranks of one machine. It reads ahead while every queue is short of `queue_size` batches."""
+    """Reads ahead while its queue is short of `queue_size` batches. Its producers live from one `start` to the next."""
 
-    def __init__(
-        self,
-        phases: Phases,
-        state: State,
-        ranks: Sequence[int],
-        make_builder: MakeWorker[Bucket],
-        early: EarlyStart | None = None,
-    ) -> None:
-        self._phases, self._state, self._make_builder = phases, state, make_builder
-        self._options: RuntimeOptions = phases.plan.config
-        self._pool = Pool(phases.plan, make_builder, self._options.num_workers, self._options.producer_timeout, early)
-        self._queues: dict[int, deque[Portion]] = {rank: deque() for rank in ranks}
+    def __init__(self, supplier: Supplier) -> None:
+        self._supplier, self._queue_size = supplier, supplier.phases.plan.config.queue_size
+        self._runs: deque[_Run] = deque()  # that the thread has yet to begin
+        self._latest: _Run | None = None
         self._changed = threading.Condition()
-        self._ended = False
-        self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, name="onthefly-dealer", daemon=True)
+        self._discarding = self._closed = False
+        self._thread = threading.Thread(target=self._work, name="onthefly-dealer", daemon=True)
         self._thread.start()
 
-    def take(self, rank: int) -> Portion | None:
-        """The rank's share of the next bucket, or None at the end. An error comes at its place in the stream."""
-        queue = self._queues[rank]
+    def start(self, state: State, held: Place | None = None) -> None:
+        """Drop what was read ahead, and deal from this state on; see `number_batches` for `held`."""
         with self._changed:
-            self._changed.wait_for(lambda: queue or self._ended)
+            self._drop_latest()
+            self._latest = _Run(state, held)
+            self._runs.append(self._latest)
+
+    def take(self) -> Portion | None:
+        """The rank's share of the next bucket, or None at the end. An error comes at its place in the stream."""
+        run = self._latest
+        assert run is not None
+        with self._changed:
+            while not self._changed.wait_for(lambda: run.queue or run.ended, TICK_SECONDS):
+                self._supplier.require_alive()
             self._changed.notify_all()
-            if queue:
-                return queue.popleft()
-        if self._error is not None:
-            raise self._error
+            if run.queue:
+                return run.queue.popleft()
+        if run.error is not None:
+            raise run.error
         return None
 
-    def close(self) -> None:
-        self._pool.cancelled.set()
+    def discard(self) -> None:
+        """The rank takes no more batches. Go on without it, for the sake of the ranks that do."""
         with self._changed:
+            self._discarding = True
             self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._drop_latest()
         if threading.current_thread() is not self._thread:
             self._thread.join(10)
 
-    def _run(self) -> None:
-        try:
-            with self._pool:
-                self._deal(self._portions())
-        except Cancelled:
-            self._error = OnTheFlyError("the loader was closed.")
-        except BaseException as error:
-            self._error = error
+    def _drop_latest(self) -> None:
+        if self._latest is not None:
+            self._latest.stale = True
+            self._latest.queue.clear()
+            self._supplier.interrupt()
+        self._changed.notify_all()
+
+    def _work(self) -> None:
+        with closing(self._supplier):
+            while run := self._next_run():
+                try:
+                    self._deal(run)
+                except Cancelled:
+                    run.error = OnTheFlyError("the loader was closed.")
+                except BaseException as error:
+                    run.error = error
+                with self._changed:
+                    run.ended = True
+                    self._changed.notify_all()
+
+    def _next_run(self) -> _Run | None:
         with self._changed:
-            self._ended = True
-            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._runs or self._closed)
+            return None if self._closed else self._runs.popleft()
 
-    def _portions(self) -> Iterator[Portion]:
-        if self._options.num_workers:
-            return number_batches(self._phases, self._state, self._pool.map)
-        builder = self._make_builder(Location())
-        return number_batches(self._phases, self._state, lambda orders: map(builder, orders))
-
-    def _deal(self, portions: Iterable[Portion]) -> None:
-        world_size = self._state.updates.world_size
-        for portion in portions:
-            shares = {rank: share(portion, rank, world_size) for rank in self._queues}
+    def _deal(self, run: _Run) -> None:
+        for portion in self._supplier.portions(run.state, run.held, lambda: run.stale):
             with self._changed:
-                for rank, queue in self._queues.items():
-                    queue.append(shares[rank])
-                self._changed.notify_all()
-                self._changed.wait_for(lambda: self._has_room() or self._pool.cancelled.is_set())
-            if self._pool.cancelled.is_set():
-                raise Cancelled
+                if not (run.stale or self._discarding):
+                    run.queue.append(portion)
+                    self._changed.notify_all()
+                    self._changed.wait_for(lambda: run.stale or self._discarding or self._has_room(run))
 
-    def _has_room(self) -> bool:
-        """Ranks take batches in step, so the one that is behind empties its queue without waiting for the others."""
-        limit = self._options.queue_size * self._state.updates.world_size
-        return all(sum(max(1, s.stop - s.place.index) for s in queue) < limit for queue in self._queues.values())
+    def _has_room(self, run: _Run) -> bool:
+        """It counts the batches of all ranks, so that the dealers of a job read equally far ahead."""
+        limit = self._queue_size * run.state.updates.world_size
+        return sum(max(1, portion.stop - portion.place.index) for portion in run.queue) < limit

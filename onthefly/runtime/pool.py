@@ -2,10 +2,11 @@
 
 import logging
 import select
+import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
@@ -35,6 +36,7 @@ class _Job:
     order: Order
     result: Any = None
     done: bool = False
+    dropped: bool = False  # no longer wanted
     failures: int = 0
     waited: float = 0  # while the producer worked
     excused: float = 0  # while it started or compiled
@@ -63,6 +65,8 @@ class Pool(Generic[Result]):
         self._producers: list[_Producer] = []
         self._warm = False  # until then one producer works alone, so that kernels are compiled once
         self.cancelled = threading.Event()
+        self._bell, self._ear = socket.socketpair()
+        self._bell.setblocking(False)
 
     def __enter__(self) -> Self:
         return self
@@ -70,11 +74,26 @@ class Pool(Generic[Result]):
     def __exit__(self, *exception: object) -> None:
         while self._producers:
             self._producers.pop().process.stop()
+        self._bell.close()
+        self._ear.close()
 
-    def map(self, orders: Iterator[Order]) -> Iterator[Result]:
+    def wake(self) -> None:
+        """Make `map` ask at once whether it is cancelled. Any thread may call this."""
+        with suppress(OSError):
+            self._bell.send(b".")
+
+    def locations(self) -> list[location.Location]:
+        return [producer.process.location for producer in [*self._producers]]
+
+    def map(self, orders: Iterable[Order], is_cancelled: Callable[[], bool] = bool) -> Iterator[Result]:
         """The result of each order. What was still being built for an earlier call is thrown away."""
+        self._drop_jobs()
         jobs: deque[_Job] = deque()
+        orders = iter(orders)
         while True:
+            if self.cancelled.is_set() or is_cancelled():
+                self._drop_jobs()
+                raise Cancelled
             self._issue(jobs, orders)
             if jobs and jobs[0].done:
                 result = jobs.popleft().result
@@ -86,6 +105,15 @@ class Pool(Generic[Result]):
                 return
             else:
                 self._wait()
+
+    def _drop_jobs(self) -> None:
+        """A producer that gets None in the middle of a bucket gives that up, and answers None."""
+        for producer in self._producers:
+            if producer.job and not producer.job.dropped:
+                producer.job.dropped = True
+                if producer.has_plan:
+                    with suppress(OSError):
+                        producer.process.channel.send(None)
 
     def _issue(self, jobs: deque[_Job], orders: Iterator[Order]) -> None:
         """Give idle producers work, with at most one result per producer waiting for its turn."""
@@ -112,13 +140,13 @@ class Pool(Generic[Result]):
         """Take in what has arrived. Only the time spent here counts towards the timeout, so a full queue does not."""
         busy = {producer.process.channel.socket.fileno(): producer for producer in self._producers if producer.job}
         poll = select.poll()
-        for descriptor in busy:
+        for descriptor in [*busy, self._ear.fileno()]:
             poll.register(descriptor, select.POLLIN)
         started = time.monotonic()
         ready = dict(poll.poll(TICK_MILLISECONDS))
         elapsed = min(time.monotonic() - started, 1)  # more means that the whole job was suspended
-        if self.cancelled.is_set():
-            raise Cancelled
+        if self._ear.fileno() in ready:
+            self._ear.recv(4096)
         for descriptor, producer in busy.items():
             job = producer.job
             assert job is not None
@@ -134,7 +162,8 @@ class Pool(Generic[Result]):
         try:
             message = producer.process.channel.receive()
             if producer.has_plan:
-                job.result, job.done, producer.job, self._warm = message, True, None, True
+                job.result, job.done, producer.job = message, True, None
+                self._warm |= message is not None
             else:  # it has started, and will read a large plan without keeping us waiting
                 producer.process.channel.send(self._greeting)
                 producer.process.channel.send(job.order)
@@ -145,6 +174,8 @@ class Pool(Generic[Result]):
     def _replace(self, producer: _Producer, job: _Job, fate: str) -> None:
         producer.process.stop()
         self._producers.remove(producer)
+        if job.dropped:
+            return
         job.failures += 1
         if job.failures >= ATTEMPTS:
             where = _whereabouts(self._recipe, job.order, producer.process.location)

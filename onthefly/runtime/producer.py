@@ -3,6 +3,7 @@
 import gc
 import mmap
 import os
+import select
 import socket
 import sys
 import traceback
@@ -16,6 +17,29 @@ from onthefly.chain import location, registry
 from onthefly.errors import OnTheFlyError
 from onthefly.runtime.channel import Channel
 from onthefly.runtime.signals import die_with_parent, ignore_stop_signals
+
+
+class _Dropped(BaseException):
+    """The bucket is no longer wanted. No handler of a transform's errors may take this for one."""
+
+
+class _ListeningLocation(location.Location):
+    """Gives up the bucket, between two steps of a chain, if the dealer has sent word in the meantime."""
+
+    def __init__(self, memory: mmap.mmap, connection: int) -> None:
+        super().__init__(memory)
+        self._news = select.poll()
+        self._news.register(connection, select.POLLIN)
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return super().place
+
+    @place.setter
+    def place(self, names: tuple[str, str]) -> None:
+        if any(names) and self._news.poll(0):
+            raise _Dropped
+        vars(location.Location)["place"].fset(self, names)
 
 
 class _Excuse(event.Listener):
@@ -37,7 +61,8 @@ def main(parent: int, connection: int, memory: int) -> None:
     ignore_stop_signals()  # the trainer finishes its update first, and needs batches for that
     die_with_parent(parent)
     with suppress(EOFError, ConnectionError):
-        _serve(Channel(socket.socket(fileno=connection)), location.Location(mmap.mmap(memory, location.SIZE)))
+        shared = _ListeningLocation(mmap.mmap(memory, location.SIZE), connection)
+        _serve(Channel(socket.socket(fileno=connection)), shared)
     sys.stderr.flush()
     os._exit(0)
 
@@ -48,11 +73,14 @@ def _serve(channel: Channel, shared: location.Location) -> None:
     recipe, make_worker = channel.receive()
     worker = None
     while True:
-        order = channel.receive()
+        if (order := channel.receive()) is None:  # about the last order, which has been answered
+            continue
         try:
             if worker is None:
                 worker = _start(recipe, make_worker, shared)
             answer = worker(order)
+        except _Dropped:
+            answer = None
         except OnTheFlyError as error:
             answer = error
         except Exception:

@@ -11,6 +11,23 @@ from onthefly.errors import ConfigError, OnTheFlyError
 log = logging.getLogger(__name__)
 
 
+class LostRank(OnTheFlyError):
+    """The echo of another rank's failure."""
+
+
+def rank_in(group: Any, rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """This process's rank in a process group, and the group's size. Those that were given must agree."""
+    distributed = _process_group()
+    if distributed is None or not isinstance(group, distributed.ProcessGroup):
+        raise ConfigError(
+            f"group must be a process group with this rank in it, such as torch.distributed.group.WORLD, not {group!r}."
+        )
+    found = distributed.get_rank(group), distributed.get_world_size(group)
+    if rank not in (None, found[0]) or world_size not in (None, found[1]):
+        raise ConfigError(f"in its group this is rank {found[0]} of {found[1]}. Leave out rank and world_size.")
+    return found
+
+
 def _process_group() -> Any:
     distributed = sys.modules.get("torch.distributed")
     return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None

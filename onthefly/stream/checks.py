@@ -4,8 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-import numpy as np
-
 from onthefly.buckets.bucket import Bucket
 from onthefly.chain.tally import Tally
 from onthefly.errors import DataError
@@ -22,6 +20,10 @@ class StreamCheck:
         self._said: set[tuple[str, str]] = set()
         self._begin(0)
 
+    def restart(self) -> None:
+        """Forget what was read ahead, but not what has been said."""
+        self._begin(self._stage)
+
     def _begin(self, stage: int) -> None:
         """Each stage is judged on its own, because its filters may be stricter."""
         self._stage, self._tally, self._kept = stage, Tally(), Counter[str]()
@@ -32,7 +34,8 @@ class StreamCheck:
         if phase.stage != self._stage:
             self._begin(phase.stage)
         self._tally.merge(contents.tally)
-        self._kept.update(dict(zip(self._sizes, np.bincount(contents.corpus.values).tolist(), strict=False)))
+        names = list(self._sizes)
+        self._kept.update({names[corpus]: kept for corpus, kept, _ in contents.sums(0, len(bucket))[0].tolist()})
         counts = self._tally.nested()
         for name, share in phase.shares.items():
             size = self._sizes[name]

@@ -5,11 +5,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from onthefly.kernels.kernel import Array
 from onthefly.stream.numbering import Portion
-from onthefly.stream.state import State
+from onthefly.stream.state import Place, State
 
 
 def share(portion: Portion, rank: int, world_size: int) -> Portion:
@@ -39,7 +37,7 @@ class Cursor:
         holder = self._current
         if holder is None or holder.stop < end:
             self._receive(end)
-            while self._ahead:
+            while self._ahead and (self._current is None or self._current.stop < end):
                 if holder is None or holder.stop <= mine:
                     holder = self._ahead[0]
                 self._enter(self._ahead.popleft())
@@ -50,6 +48,22 @@ class Cursor:
             return None
         number = (mine - holder.place.index) // self._world_size
         return mine, holder.filler, {name: rows[number] for name, rows in holder.bucket.arrays.items()}
+
+    def wait_for(self, rounds: int) -> None:
+        """Wait until so many rounds are there, so that an error among them comes before any is taken."""
+        end = self.index + rounds * self._world_size
+        if self._current is None or self._current.stop < end:
+            self._receive(end)
+
+    def turn(self, state: State) -> Place | None:
+        """Go on from `state`, which is this place with other buckets ahead. Gives the end of the batches that stay."""
+        self._start, self._tally, self._ended = state, state.tally.copy(), False
+        self._ahead.clear()
+        if self._current is None or state.place.untaken is None:
+            self._current = None
+            return None
+        self._current = replace(self._current, place=replace(self._current.place, phase=state.place.phase))
+        return self._current.place_at(self._current.stop)
 
     def state(self) -> State:
         self._count_up_to(self.index)
@@ -76,12 +90,9 @@ class Cursor:
         portion, counted, self._counted = self._current, self._counted, index
         if portion is None or portion.filler or index == counted:
             return
-        contents, first, last = portion.bucket.contents, counted - portion.place.first, index - portion.place.first
-        examples = slice(contents.corpus.offsets[first], contents.corpus.offsets[last])
-        corpus = contents.corpus.values[examples]
-        for key, weights in (("examples", None), ("tokens", contents.tokens[examples])):
-            for name, amount in zip(self._names, np.bincount(corpus, weights).tolist(), strict=False):
-                self._tally.add(amount, name, key)
-        cells = contents.cells[first:last].sum()
+        sums, cells = portion.bucket.contents.sums(counted - portion.place.first, index - portion.place.first)
+        for corpus, examples, tokens in sums.tolist():
+            self._tally.add(examples, self._names[corpus], "examples")
+            self._tally.add(tokens, self._names[corpus], "tokens")
         self._tally.add(cells, "", "cells")
-        self._tally.add(cells - contents.tokens[examples].sum(), "", "padding")
+        self._tally.add(cells - sums[:, 2].sum(), "", "padding")

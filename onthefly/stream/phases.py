@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, partial
 from typing import Any
@@ -13,9 +13,19 @@ from onthefly.config.schema import Split
 from onthefly.config.stream import UntilEpochs
 from onthefly.stream.settings import Settings
 from onthefly.stream.shares import Shares
+from onthefly.stream.updates import UpdateCounter
 
 LEAST_BUCKET = 8192  # below this, sorting would pad too much, so lines may repeat instead
+FINEST = 10**12  # the largest denominator of a remainder, which would otherwise grow with every phase
 Positions = Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Steering:
+    """What calls of `set_weights` leave behind, until their stage ends."""
+
+    weights: Mapping[str, float] = field(default_factory=dict)  # in place of the config's, in the phases that follow
+    remainders: Mapping[str, Fraction] = field(default_factory=dict)  # parts of a line that earlier phases still owe
 
 
 @dataclass(frozen=True)
@@ -29,12 +39,26 @@ class Phase:
     shares: Mapping[str, Fraction]  # of the lines; they sum to 1
     bucket_size: int
     length: Fraction | None  # in lines, unless only an update ends it
+    steering: Steering = field(default_factory=Steering)
 
     def positions(self, buckets: int) -> dict[str, int]:
         """Where the corpora are after so many buckets."""
+        drawn = self._drawn(buckets)
+        return {name: start + math.floor(drawn.get(name, 0)) for name, start in self.starts.items()}
+
+    def steering_after(self, buckets: int) -> Steering:
+        """For a phase that starts after so many buckets. A stream that is not steered carries no remainders."""
+        if not self.steering.weights:
+            return self.steering
+        parts = {name: (lines % 1).limit_denominator(FINEST) for name, lines in self._drawn(buckets).items()}
+        most = 1 - Fraction(1, FINEST)
+        return Steering(self.steering.weights, {name: min(part, most) for name, part in parts.items() if part})
+
+    def _drawn(self, buckets: int) -> dict[str, Fraction]:
         lines = Fraction(buckets * self.bucket_size)
         lines = lines if self.length is None else min(lines, self.length)
-        return {name: start + math.floor(lines * self.shares.get(name, 0)) for name, start in self.starts.items()}
+        drawn = {name: lines * share for name, share in self.shares.items()}
+        return drawn | {name: part + drawn.get(name, 0) for name, part in self.steering.remainders.items()}
 
     def has(self, bucket: int) -> bool:
         return bool(self.shares) and (self.length is None or bucket * self.bucket_size < self.length)
@@ -67,26 +91,39 @@ class Phases:
         zeros = dict.fromkeys(self.names, 0)
         return self.begin(0, 0, zeros, zeros)
 
-    def begin(self, number: int, stage: int, starts: Positions, stage_starts: Positions) -> Phase:
+    def begin(
+        self, number: int, stage: int, starts: Positions, stage_starts: Positions, steering: Steering | None = None
+    ) -> Phase:
         """The phase that starts at these positions, in this stage or, if that has nothing left, in a later one."""
+        steering = steering or Steering()
         while True:
             ends = self._ends(stage, stage_starts)
             active = [
                 name
                 for name in self.names
-                if self._shares.weight(name, stage)
+                if steering.weights.get(name, self._shares.weight(name, stage))
                 and not (self._epochs and starts[name] >= self._epochs * self.sizes[name])
             ]
             until = self.schedule[stage] if stage < len(self.schedule) else None
             if active and not (isinstance(until, UntilEpochs) and starts[until.corpus] >= ends[until.corpus]):
                 break
             if until is None:
-                return Phase(number, stage, starts, stage_starts, {}, 0, None)
-            stage, stage_starts = stage + 1, starts
-        shares, lines = self._shares.at(stage, active, starts)
-        lengths = [(ends[name] - starts[name]) / shares[name] for name in shares if name in ends]
+                return Phase(number, stage, starts, stage_starts, {}, 0, None, steering)
+            stage, stage_starts, steering = stage + 1, starts, Steering()
+        shares, lines = self._shares.at(stage, active, starts, steering.weights)
+        owed = steering.remainders
+        lengths = [(ends[name] - starts[name] - owed.get(name, 0)) / shares[name] for name in shares if name in ends]
         length = min([*lengths, lines] if lines else lengths, default=None)
-        return Phase(number, stage, starts, stage_starts, shares, self._bucket_size(shares), length)
+        return Phase(number, stage, starts, stage_starts, shares, self._bucket_size(shares), length, steering)
+
+    def following(self, phase: Phase, buckets: int) -> Phase:
+        """The phase that starts after so many buckets of this one."""
+        starts, steering = phase.positions(buckets), phase.steering_after(buckets)
+        return self.begin(phase.number + 1, phase.stage, starts, phase.stage_starts, steering)
+
+    def has_weight(self, stage: int, weights: Mapping[str, float]) -> bool:
+        """Whether any corpus has a weight, with these in place of the config's."""
+        return any(weights.get(name, self._shares.weight(name, stage)) for name in self.names)
 
     def buckets(self, phase: Phase, bucket: int) -> Iterator[tuple[Phase, int]]:
         """From this bucket on, through the phases that follow unless an update ends one first."""
@@ -95,15 +132,17 @@ class Phases:
                 yield phase, bucket
                 bucket += 1
             else:
-                phase, bucket = (
-                    self.begin(phase.number + 1, phase.stage, phase.positions(bucket), phase.stage_starts),
-                    0,
-                )
+                phase, bucket = self.following(phase, bucket), 0
 
     def last_update(self, stage: int) -> int | None:
         """The update after which the stage ends, if an update ends it."""
         entry = self.schedule[stage] if stage < len(self.schedule) else None
         return entry if isinstance(entry, int) else None
+
+    def end_of(self, stage: int, updates: UpdateCounter) -> float:
+        """The index of the first batch after the stage, if an update ends it, and otherwise infinity."""
+        update = self.last_update(stage)
+        return math.inf if update is None else updates.index_after(update)
 
     def _ends(self, stage: int, stage_starts: Positions) -> dict[str, int]:
         """The positions at which corpora end a phase: by running out, or by ending the stage."""

@@ -1,6 +1,7 @@
 """The corpora's shares of the lines: the one place where weights, their unit and the mixing meet."""
 
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -21,6 +22,7 @@ class Shares:
     sizes: Mapping[str, int]
     pipeline: Callable[[], Pipeline] | None = None  # to count tokens with, if they are the unit of the weights
     _tokens_per_line: dict[int, dict[str, Fraction]] = field(default_factory=dict)
+    _measuring: threading.Lock = field(default_factory=threading.Lock)  # the dealer and the consumer both begin phases
 
     @staticmethod
     def in_training(config: Config, sizes: Mapping[str, int], pipeline: Callable[[], Pipeline]) -> "Shares":
@@ -33,12 +35,14 @@ class Shares:
         return Shares(mixing.sequential, lambda name, stage: 1, sizes)
 
     def at(
-        self, stage: int, active: Sequence[str], positions: Mapping[str, int]
+        self, stage: int, active: Sequence[str], positions: Mapping[str, int], steered: Mapping[str, float]
     ) -> tuple[dict[str, Fraction], Fraction | None]:
         """The positive shares, which sum to 1, and the lines for which they hold, or None if there is no limit."""
-        units = self._units(stage, active)
+        with self._measuring:
+            units = self._units(stage, active)
+        weights = {name: steered.get(name, self.weight(name, stage)) for name in active}
         sources = [
-            mixing.Source(name, self.weight(name, stage), round(size * units[name]), size, positions[name])
+            mixing.Source(name, weights[name], round(size * units[name]), size, positions[name])
             for name, size in ((name, self.sizes[name]) for name in active)
         ]
         shares, lines = mixing.ask(self.mix, sources)
@@ -54,7 +58,7 @@ class Shares:
         active = [name for name in self.sizes if self.weight(name, stage)]
         drawn, left = dict.fromkeys(self.sizes, Fraction(0)), Fraction(sum(self.sizes[name] for name in active))
         for _ in range(MOST_QUESTIONS + len(active)):
-            shares, lines = self.at(stage, active, {name: math.floor(drawn[name]) for name in active})
+            shares, lines = self.at(stage, active, {name: math.floor(drawn[name]) for name in active}, {})
             lines = min(left, lines or left)
             drawn |= {name: drawn[name] + lines * share for name, share in shares.items()}
             if not (left := left - lines):

@@ -1,21 +1,31 @@
 """A place in a stream, as it is stored and as it is taken up again."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    ValidationError,
+)
 
 from onthefly.chain.tally import Tally
 from onthefly.errors import DataError
-from onthefly.stream.phases import Phase, Phases
+from onthefly.stream.phases import Phase, Phases, Steering
 from onthefly.stream.settings import ending_digest, schedule_digest
 from onthefly.stream.updates import UpdateCounter
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STREAM_VERSION = 1  # raised by any change to the batches that a config gives
 
 
@@ -35,6 +45,14 @@ class Place:
         """The start of another phase. The rest of the bucket is set aside."""
         tally.add(self.untaken or 0, "", "set_aside")
         return Place(phase, 0, self.index, self.index)
+
+    def past_ended_stages(self, phases: Phases, updates: UpdateCounter, tally: Tally) -> "Place":
+        """This place, or the start of a later stage if the last update of this one is complete."""
+        place = self
+        while place.index >= phases.end_of(place.phase.stage, updates):
+            starts = place.positions()
+            place = place.leave(phases.begin(place.phase.number + 1, place.phase.stage + 1, starts, starts), tally)
+        return place
 
 
 @dataclass(frozen=True)
@@ -60,6 +78,28 @@ class State:
 Ratio = Annotated[str, Field(pattern=r"^[0-9]{1,1000}(/[1-9][0-9]{0,1000})?$")]
 
 
+def _below_one(ratio: str) -> str:
+    if Fraction(ratio) >= 1:
+        raise ValueError("must be below 1")
+    return ratio
+
+
+def _paths(counts: Any) -> Any:
+    """Format 1 has the counts as dicts within dicts."""
+    if not isinstance(counts, dict):
+        return counts
+    inner: dict[str, Any] = {
+        key: _paths(value) if isinstance(value, dict) else [([], value)] for key, value in counts.items()
+    }
+    return [([key, *path], amount) for key, found in inner.items() for path, amount in found]
+
+
+def _named(corpus: Any) -> Any:
+    with suppress(TypeError):
+        return dict(corpus)
+    return corpus
+
+
 class _StoredCorpus(BaseModel):
     name: str
     hash: str
@@ -67,11 +107,15 @@ class _StoredCorpus(BaseModel):
     position: NonNegativeInt
     stage_position: NonNegativeInt
     share: Ratio
-    counts: dict[str, int | dict[str, int | dict[str, int]]]
+    weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None  # from `set_weights`
+    remainder: Annotated[Ratio, AfterValidator(_below_one)] = "0"
+    counts: Annotated[list[tuple[list[str], int]], BeforeValidator(_paths)] = []  # as in a `Tally`
 
 
 class _Stored(BaseModel):
-    """Format 1. Its keys are fixed and what varies is in lists, as torch's distributed checkpoints need."""
+    """Formats 1 and 2. torch's distributed checkpoints make a key of each entry of any dict, even within a list, and
+    load only the keys that they are asked for. So format 2 has a corpus as a list of pairs, where format 1 has a dict.
+    """
 
     version: int
     stream_version: int
@@ -88,16 +132,18 @@ class _Stored(BaseModel):
     bucket_index: NonNegativeInt
     untaken: NonNegativeInt | None
     settings: list[tuple[str, str]]
-    corpora: list[_StoredCorpus]
+    corpora: list[Annotated[_StoredCorpus, BeforeValidator(_named)]]
     totals: list[tuple[str, int]]
     waited_seconds: NonNegativeFloat
 
 
 def dump(state: State, phases: Phases) -> dict[str, Any]:
-    place, phase, counts = state.place, state.place.phase, state.tally.nested()
+    place, phase, counts = state.place, state.place.phase, defaultdict(list)
+    for (name, *path), amount in sorted(state.tally.counts.items()):
+        counts[name].append([path, amount])
     update = state.updates.update_at(place.index)
     settings = phases.settings.of_stage(phase.stage) | _schedule(phases, phase.stage)
-    return {
+    values: dict[str, Any] = {
         "version": FORMAT_VERSION,
         "stream_version": STREAM_VERSION,
         "split": phases.split,
@@ -121,13 +167,16 @@ def dump(state: State, phases: Phases) -> dict[str, Any]:
                 "position": phase.starts[name],
                 "stage_position": phase.stage_starts[name],
                 "share": str(phase.shares.get(name, 0)),
-                "counts": counts.get(name, {}),
+                "weight": phase.steering.weights.get(name),
+                "remainder": str(phase.steering.remainders.get(name, 0)),
+                "counts": counts[name],
             }
             for name in phases.names
         ],
-        "totals": [list(item) for item in counts.get("", {}).items()],
+        "totals": [[*path, amount] for path, amount in counts[""]],
         "waited_seconds": round(state.waited, 3),
     }
+    return values | {"corpora": [[list(pair) for pair in corpus.items()] for corpus in values["corpora"]]}
 
 
 def restore(values: Mapping[str, Any], phases: Phases, world_size: int) -> State:
@@ -141,11 +190,18 @@ def restore(values: Mapping[str, Any], phases: Phases, world_size: int) -> State
         {corpus.name: share for corpus in stored.corpora if (share := Fraction(corpus.share))},
         stored.bucket_size,
         None if stored.phase_length is None else Fraction(stored.phase_length),
+        Steering(
+            {corpus.name: corpus.weight for corpus in stored.corpora if corpus.weight is not None},
+            {corpus.name: Fraction(corpus.remainder) for corpus in stored.corpora if corpus.remainder != "0"},
+        ),
     )
     place = Place(phase, stored.bucket, stored.bucket_index, stored.index, stored.untaken)
     updates = UpdateCounter(config, world_size, stored.update, stored.update_index)
-    tally = Tally()
-    tally.add_nested({"": dict(stored.totals)} | {c.name: c.counts for c in stored.corpora if c.name in phases.names})
+    tally, names = Tally(), set(phases.names)
+    tally.add_nested({"": dict(stored.totals)})
+    for corpus in stored.corpora:
+        for path, amount in corpus.counts if corpus.name in names else ():
+            tally.add(amount, corpus.name, *path)
     state = State(
         stored.seed if config.seed < 0 or phases.split == "valid" else config.seed,
         place,
@@ -161,8 +217,19 @@ def restore(values: Mapping[str, Any], phases: Phases, world_size: int) -> State
     ends = place.positions()
     starts = {name: ends[name] if name in kept else 0 for name in phases.names}
     stage_starts = {name: phase.stage_starts[name] if name in kept else 0 for name in phases.names}
-    begun = phases.begin(phase.number + 1, stage, starts, stage_starts if stage == phase.stage else starts)
+    steering = _lasting_steering(place, phases, kept) if stage == phase.stage else Steering()
+    begun = phases.begin(phase.number + 1, stage, starts, stage_starts if stage == phase.stage else starts, steering)
     return replace(state, place=place.leave(begun, tally))
+
+
+def _lasting_steering(place: Place, phases: Phases, kept: set[str]) -> Steering:
+    """Weights that were set outlast a change of settings, unless they would leave no corpus to draw from."""
+    steering = place.phase.steering_after(place.bucket + (place.untaken is not None))
+    weights = {name: steering.weights[name] for name in phases.names if name in steering.weights}
+    if not weights or not phases.has_weight(place.phase.stage, weights):
+        return Steering()
+    log.warning("The weights that set_weights gave still apply, and not the config's, until the next call or stage.")
+    return Steering(weights, {name: part for name, part in steering.remainders.items() if name in kept})
 
 
 def _parse(values: Mapping[str, Any], phases: Phases) -> _Stored:

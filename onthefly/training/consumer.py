@@ -10,11 +10,12 @@ from onthefly.config.schema import Config
 from onthefly.config.training import LossOptions, ModelOptions, OptimizerOptions
 from onthefly.errors import DataError
 from onthefly.files import expand
+from onthefly.loader import Loader
 from onthefly.model.devices import computing
 from onthefly.stream.settings import fingerprint
 from onthefly.training.distributed.launch import Placement
-from onthefly.training.distributed.machine import MachineLoader
-from onthefly.training.distributed.ranks import Ranks, noticing_lost_ranks
+from onthefly.training.distributed.lifeline import noticing_lost_ranks, teaming_up
+from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.reporting import Journal
 from onthefly.training.starting_point import StartingPoint
 from onthefly.training.store import Store
@@ -39,14 +40,18 @@ def consume(config: Config, place: Placement) -> None:
         stack.enter_context(noticing_lost_ranks())
         stack.enter_context(computing("Lower batch_size or valid_batch_size. More accum_count keeps an update's size."))
         ranks, store = Ranks(config, place), Store(config.save_model)
+        team = stack.enter_context(teaming_up(config)) if place.world_size > 1 else None
         metrics = stack.enter_context(store.claim()) if place.rank == 0 else None
         ranks.gather(None)  # a predecessor may write checkpoints until rank 0 has the lock
         start = StartingPoint.find(config)
         seed = ranks.gather(start.seed())[0] if config.seed < 0 else config.seed
         keys = {"seed": seed, "world_size": place.world_size, "output": "torch"}
         plan = start.open_plan(start.config.model_copy(update=keys))
-        ranks.require_same(_facts(plan, start))
-        loader = stack.enter_context(MachineLoader(plan, place.rank, place.world_size, ranks.gather))
+        loader = stack.enter_context(Loader(plan, place.rank, place.world_size))
+        if team:
+            stack.enter_context(noticing_lost_ranks(team))  # before the loader closes the team
+            team.require_same(_facts(plan, start))
+            loader._join(team, builds=place.local_rank == 0)
         trainer = Trainer(plan, start, ranks, loader, stack.enter_context(closing(Journal(plan.config, metrics))))
         del start  # with it go the checkpoint's copies of the weights
         if place.rank == 0:
@@ -82,7 +87,7 @@ def _announce(trainer: Trainer) -> None:
 
 @contextmanager
 def _logging(config: Config, place: Placement) -> Iterator[None]:
-    """Rank 0 speaks for all. The first rank of each other machine adds its warnings, such as those of its dealer."""
+    """Rank 0 speaks for all. The first rank of each other machine adds its warnings, as of its producers."""
     logger = logging.getLogger("onthefly")
     with ExitStack() as stack:
         if place.rank:

@@ -55,7 +55,7 @@ class StartingPoint:
         return self.checkpoint.config.seed if self.checkpoint and self.checkpoint.loader else secrets.randbelow(1 << 31)
 
     def open_plan(self, config: Config) -> Plan:
-        keep: list[Split] = ["valid"] if config.num_workers else ["train", "valid"]
+        keep: list[Split] = ["valid"] if config.num_workers or config.world_size > 1 else ["train", "valid"]
         if self.checkpoint is None or self.new_vocabulary:
             plan = open_plan(config, keep=keep)
         else:

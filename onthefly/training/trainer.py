@@ -5,10 +5,12 @@ import time
 from dataclasses import asdict
 from itertools import islice
 
+from onthefly.batch import Batch
 from onthefly.buckets.plan import Plan
-from onthefly.errors import OnTheFlyError
+from onthefly.errors import DataError, OnTheFlyError, TransformError
 from onthefly.loader import Loader
 from onthefly.model.checkpoint import Checkpoint
+from onthefly.runtime.ranks import LostRank
 from onthefly.runtime.signals import on_stop_signal
 from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs
@@ -85,7 +87,7 @@ class Trainer:
 
     def _update(self) -> bool:
         began = time.perf_counter()
-        taken = list(islice(self.loader, self.config.accumulation(self.step)))
+        taken = self._take(self.config.accumulation(self.step))
         if not self.warm:  # the first wait is for producers to start, and says nothing about their speed
             self.warm, began = True, time.perf_counter()
         self.sums.waited += time.perf_counter() - began
@@ -102,6 +104,18 @@ class Trainer:
         self.sums.seconds += time.perf_counter() - began
         return True
 
+    def _take(self, count: int) -> list[Batch]:
+        """An update's batches. An error of the data reaches all ranks at the same update, and before any is taken."""
+        try:
+            self.loader._wait_for(count)
+        except LostRank:
+            raise
+        except Exception:
+            self._save()
+            self.ranks.gather(None)  # a launcher ends all ranks once one has failed, also one that still saves
+            raise
+        return list(islice(self.loader, count))
+
     def _report(self) -> None:
         if not self.sums.batches:
             return
@@ -117,9 +131,11 @@ class Trainer:
         try:
             with self.learner.average.applied():
                 results = self.validation.run(self.step, lambda: self.signalled)
-        except Exception:  # a faulty validation set must not cost the updates since the last checkpoint
+        except Exception as error:  # a faulty validation set must not cost the updates since the last checkpoint
             if self.unsaved:
                 self._write()
+            if isinstance(error, DataError | TransformError):  # every rank builds all validation batches
+                self.ranks.gather(None)
             raise
         if results is None:
             self.stopping = True

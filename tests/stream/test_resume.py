@@ -184,6 +184,6 @@ def test_a_damaged_state_is_refused_or_works():
                 refused += 1
     assert refused > 5 * len(good)
     with pytest.raises(onthefly.DataError, match="newer onthefly"):
-        resumed(plan, good | {"version": 2})
+        resumed(plan, good | {"version": 3})
     with pytest.raises(onthefly.DataError, match="not a loader state"):
         resumed(plan, {"model": {}})

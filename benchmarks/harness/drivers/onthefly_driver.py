@@ -101,15 +101,15 @@ def first_batch(settings: Settings, state: dict[str, Any] | None = None) -> floa
 
 def train(settings: Settings) -> list[dict[str, float]]:
     from onthefly.training import job
-    from onthefly.training.distributed.machine import MachineLoader
 
     stopwatch = Stopwatch()
 
-    def watched(loader: MachineLoader) -> Iterator[Any]:
+    def watched(loader: onthefly.Loader) -> Iterator[Any]:
         return stopwatch.watch(iter(loader.__next__, None), _tensors)
 
     # The trainer iterates over its loader anew for each update, and must find the same stopwatch running.
-    with patch.object(MachineLoader, "__iter__", cache(watched)):
+    # It must do its waiting there too.
+    with patch.object(onthefly.Loader, "__iter__", cache(watched)), patch.object(onthefly.Loader, "_wait_for"):
         job.train(onthefly.load_config(settings))
     return stopwatch.updates
 

@@ -18,6 +18,7 @@ from onthefly.files import expand
 from onthefly.report.preview import preview_plan
 from onthefly.stream.phases import Phases
 from onthefly.stream.state import State, restore
+from onthefly.stream.steering import was_steered
 from onthefly.vocab.planning import open_plan
 
 if TYPE_CHECKING:
@@ -66,6 +67,12 @@ class History:
 
     def start(self, phases: Phases) -> State:
         config = phases.plan.config
+        for checkpoint in filter(None, (self.earlier, self.later)):
+            if checkpoint.loader and was_steered(checkpoint.loader):
+                raise ConfigError(
+                    f"the run called set_weights before update {checkpoint.step}, and the calls are not recorded, so "
+                    "its updates cannot be replayed. Show a row of a batch with -corpus, -line and -epoch instead."
+                )
         self._compare(phases)
         if self.earlier is None or self.earlier.loader is None:
             return State.fresh(phases, max(config.seed, 0), config.world_size)
@@ -109,7 +116,7 @@ def _changed_since(checkpoint: "Checkpoint", phases: Phases) -> list[str]:
     changed = [key for key in keys if getattr(config, key) != getattr(checkpoint.config, key)]
     groups = phases.settings.changed(min(stored["stage"], config.stages - 1), dict(stored["settings"]))
     changed += [f"the {group}" for group in groups]
-    hashes = {corpus["name"]: corpus["hash"] for corpus in stored["corpora"]}
+    hashes = {corpus["name"]: corpus["hash"] for corpus in map(dict, stored["corpora"])}
     return changed + [f'corpus "{name}"' for name in phases.names if hashes.get(name) != corpora[name].digest]
 
 

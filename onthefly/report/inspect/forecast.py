@@ -116,9 +116,8 @@ class _Rates:
         lines = min(phase.bucket_size, MOST_BUCKET_LINES, math.ceil(MOST_BUCKET_BYTES / max(1, size)))
         order = replace(phase, bucket_size=lines, length=None).order(config.seed, 0)
         contents = self._builder(order).contents
-        batches = len(contents.corpus)
-        self.batching[stage] = Batching(
-            stage, batches, len(contents.tokens), int(contents.tokens.sum()), int(contents.cells.sum())
-        )
+        batches = len(contents)
+        sums, cells = contents.sums(0, batches)
+        self.batching[stage] = Batching(stage, batches, int(sums[:, 1].sum()), int(sums[:, 2].sum()), cells)
         taken = sum(room[name] * (stop - start) for name, (start, stop) in order.spans.items())
         self._batches_per_room[stage] = batches / taken if taken else 0

@@ -16,6 +16,7 @@ from multiprocessing.process import BaseProcess
 
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, OnTheFlyError
+from onthefly.runtime.ranks import LostRank
 from onthefly.runtime.signals import die_with_parent, dying_of_interrupt, on_stop_signal
 
 LOOPBACK = "127.0.0.1"
@@ -39,10 +40,6 @@ class Placement:
 
 LoadConsumer = Callable[[], Callable[[Config, Placement], None]]
 """Imports what a consumer runs. That loads torch, so the launcher decides in which process."""
-
-
-class LostRank(OnTheFlyError):
-    """The echo of another rank's failure."""
 
 
 def launch(config: Config, load: LoadConsumer) -> None:
@@ -148,7 +145,7 @@ def _watch(consumers: dict[BaseProcess, Connection], received: list[int]) -> Non
                 errors[consumer], deadline = error, min(deadline, time.monotonic() + GRACE_SECONDS)
     if errors:
         killed = {consumer for consumer in errors if (consumer.exitcode or 0) < 0}
-        in_order = [consumer for consumer in consumers if consumer in errors]  # the dealer's rank comes first
+        in_order = [consumer for consumer in consumers if consumer in errors]
         raise errors[
             min(in_order, key=lambda consumer: (consumer not in killed, isinstance(errors[consumer], LostRank)))
         ]

@@ -1,0 +1,146 @@
+"""Ranks that share the work get what each would get alone."""
+
+import os
+import time
+
+import psutil
+import pytest
+import torch
+import torch.distributed as dist
+from jobs import follow, run_ranks
+from streams import config, numbered, signatures, take
+
+import onthefly
+from onthefly import Loader
+from onthefly.buckets.builder import Builder
+from onthefly.vocab.planning import open_plan
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+
+
+def plan_of(**keys):
+    data = {"a": numbered("a", 70, weight=keys.pop("a", 1)), "b": numbered("b", 45, weight=keys.pop("b", 2))}
+    base = {"transforms": ["tokendrop", "filtertoolong"], "src_seq_length": 5, "bucket_size": 30, "batch_size": 3}
+    plan = open_plan(config(data, **base | keys))
+    take(Loader(open_plan(config(data, **base)), 0, 2), 1)  # the forks inherit the kernels
+    return plan
+
+
+STEERED = [3, {"a": 5}, 1, {"b": 0.01}, {"a": 1}, 9, {"b": 4}, 2, {"a": 0}, 12]
+CASES = {
+    "endless": ({}, [25]),
+    "finite": ({"epochs": 1}, [20]),
+    "fewer batches in a bucket than ranks": ({"epochs": 1, "bucket_size": 2, "queue_size": 1}, [25]),
+    "stages": ({"schedule": [2, {"corpus": "a", "epochs": 0.6}, 9], "a": [1, 3, 0, 1], "accum_count": 2}, [30]),
+    "packed": ({"pack": 24, "batch_type": "tokens", "batch_size": 48}, [12]),
+    "steered": ({"weight_unit": "tokens", "schedule": [14]}, STEERED),
+    "steered to its end": ({"epochs": 1}, [step for count in range(14) for step in (1, {"a": 1 + count})]),
+}
+
+
+def test_batches_states_and_counts_are_those_of_a_rank_alone():
+    plans = {name: (plan_of(**keys), script) for name, (keys, script) in CASES.items()}
+
+    def work(rank):
+        for name, (plan, script) in plans.items():
+            with Loader(plan, group=dist.group.WORLD) as loader:
+                assert follow(loader, script) == follow(Loader(plan, rank, 3), script), name
+        return True
+
+    assert run_ranks(3, work) == [True] * 3
+
+
+def test_each_bucket_is_built_once_beside_the_loops_own_collectives(monkeypatch):
+    plan, built, build = plan_of(epochs=3), [], Builder.__call__
+    monkeypatch.setattr(Builder, "__call__", lambda self, order: built.append(order.spans) or build(self, order))
+
+    def work(rank):
+        with Loader(plan, group=dist.group.WORLD) as loader:
+            for batch in loader:
+                dist.all_reduce(total := torch.tensor(batch.index))
+                assert total == 4 * (batch.index - rank) + 6
+        return built
+
+    shares = run_ranks(4, work)
+    take(Loader(plan))
+    assert shares == [built[rank::4] for rank in range(4)]
+
+
+def test_a_state_resumes_on_groups_of_other_sizes_that_are_parts_of_the_world():
+    plan = plan_of(schedule=[6], b=[2, 0.5], accum_count=2)
+
+    def work(rank):
+        groups = [dist.new_group(ranks) for ranks in ([0, 1, 2, 3], [1, 2, 4], [0, 3])]
+        state = [None]
+        if rank < 4:
+            with Loader(plan, group=groups[0]) as loader:
+                follow(loader, [3, {"a": 3}])
+                state = [loader.state_dict()]
+        else:
+            with pytest.raises(onthefly.ConfigError, match="with this rank in it"):
+                Loader(plan, group=groups[0])
+        dist.broadcast_object_list(state, src=2)
+        group = groups[2 if rank in (0, 3) else 1]
+        alone = Loader(plan, dist.get_rank(group), dist.get_world_size(group))
+        with Loader(plan, group=group) as loader:
+            for _ in range(2):  # before the first batch, and with batches read ahead
+                loader.load_state_dict(state[0]), alone.load_state_dict(state[0])
+                assert follow(loader, [14]) == follow(alone, [14])
+        return True
+
+    assert run_ranks(5, work) == [True] * 5
+
+
+def test_a_rank_that_has_closed_builds_for_a_slower_one_and_can_start_again():
+    plan = plan_of(queue_size=1, rank_timeout=2)
+
+    def work(rank):
+        loader, alone = Loader(plan, group=dist.group.WORLD), Loader(plan, rank, 2)
+        assert signatures(loader, 2) == signatures(alone, 2)
+        state = loader.state_dict()
+        if rank:
+            time.sleep(3)  # as in a long validation
+            assert signatures(loader, 60) == signatures(alone, 60)
+        loader.close()
+        loader.load_state_dict(state), alone.load_state_dict(state)
+        with loader:
+            return signatures(loader, 10) == signatures(alone, 10)
+
+    assert run_ranks(2, work) == [True] * 2
+
+
+def test_a_loader_made_before_the_world_switches_to_sharing_with_one_seed():
+    plan = plan_of(seed=-1)
+    loaders = []
+
+    def prepare(rank):
+        loaders.append(Loader(plan))
+        loaders[0].state_dict()  # draws a seed of its own
+
+    def work(rank):
+        with loaders[0] as loader:
+            for _ in range(2):
+                loader._share(dist.group.WORLD)
+            batches = signatures(loader, 8)
+            return batches, None if rank else loader.state_dict()["seed"]
+
+    (first, seed), (second, _) = run_ranks(2, work, prepare)
+    assert [first, second] == [signatures(Loader(plan_of(seed=seed), rank, 2), 8) for rank in range(2)]
+
+
+def test_each_rank_has_producers_that_outlive_steering_and_are_replaced_when_killed():
+    plan, script = plan_of(num_workers=1, queue_size=2), [6, {"a": 5}, 6, {"b": 7}, 6]
+
+    def work(rank):
+        with Loader(plan, group=dist.group.WORLD) as loader:
+            seen = follow(loader, [12])
+            (producer,) = psutil.Process().children()
+            seen += follow(loader, script)
+            assert psutil.Process().children() == [producer]
+            if rank:
+                os.kill(producer.pid, 9)
+            seen += follow(loader, [40])
+        assert psutil.Process().children() == []
+        return seen
+
+    assert run_ranks(2, work) == [follow(Loader(plan_of(), rank, 2), [12, *script, 40]) for rank in range(2)]
