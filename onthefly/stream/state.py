@@ -138,7 +138,8 @@ class _Stored(BaseModel):
 
 
 def dump(state: State, phases: Phases) -> dict[str, Any]:
-    place, phase, counts = state.place, state.place.phase, defaultdict(list)
+    place, phase = state.place, state.place.phase
+    counts: defaultdict[str, list[Any]] = defaultdict(list)
     for (name, *path), amount in sorted(state.tally.counts.items()):
         counts[name].append([path, amount])
     update = state.updates.update_at(place.index)

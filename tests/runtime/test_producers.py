@@ -104,6 +104,18 @@ def test_a_stuck_producer_is_replaced_but_one_behind_a_full_queue_is_not(tmp_pat
     assert caplog.text.count("took more than 1 seconds") == 1
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_slow_first_bucket_names_its_step_and_the_remedy(tmp_path, monkeypatch, caplog, workers):
+    code = ["import time", "def dawdle(example, rng):", "    time.sleep(0.05)", "    return example"]
+    transforms = [f"{write_lines(tmp_path / 'slow.py', code)}:dawdle"]
+    keys = {"src_vocab": write_lines(tmp_path / "vocab", ["x"]), "max_unknown_rate": 1, "num_workers": workers}
+    monkeypatch.setattr("onthefly.runtime.crew.SLOW_SECONDS", 0.2)
+    monkeypatch.setattr("onthefly.runtime.crew.LOOKS", 5)
+    with Loader(config({"news": numbered("a", 20)}, transforms=transforms, **keys)) as loader:
+        next(loader)
+    assert 'mostly in the transform dawdle of corpus "news". A bucket_size below' in caplog.text
+
+
 def test_a_bucket_that_kills_three_producers_stops_the_run_and_names_the_line(tmp_path):
     loader = Loader(faulty(tmp_path, "exit", num_workers=1))
     assert len(take(loader, 6)) == 6

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from functools import partial
 
 import pytest
 import torch.distributed as dist
@@ -63,9 +64,8 @@ def test_a_rank_that_fails_in_its_loop_does_not_wait_for_the_others_to_close(pla
 def test_ranks_that_differ_are_named_at_the_start(plan):
     def work(rank):
         cases = [{"size": 61}, {"batch_size": 4}, {"device": "cuda"}, {"gpu_backend": "gloo"}]
-        return [
-            error_of(lambda: Loader(settings(**keys if rank == 2 else {}), group=dist.group.WORLD)) for keys in cases
-        ]
+        configs = [settings(**keys if rank == 2 else {}) for keys in cases]
+        return [error_of(partial(Loader, each, group=dist.group.WORLD)) for each in configs]
 
     first, *others = run_ranks(3, work)
     assert others == [first, first]
@@ -97,10 +97,11 @@ def test_calls_that_are_not_collective_are_errors(plan, mistake):
     assert all("not at the same place" in error for error in errors), errors
 
 
-def test_an_error_of_the_data_reaches_all_ranks_at_its_place():
-    def fail(example, rng):
-        return 1 / 0 if (example.line, example.epoch) == (37, 1) else example
+def fail(example, rng):
+    return 1 / 0 if (example.line, example.epoch) == (37, 1) else example
 
+
+def test_an_error_of_the_data_reaches_all_ranks_at_its_place():
     faulty = open_plan(settings(transforms=[fail]))
 
     def until_the_error(loader):

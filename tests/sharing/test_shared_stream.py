@@ -22,7 +22,8 @@ def plan_of(**keys):
     data = {"a": numbered("a", 70, weight=keys.pop("a", 1)), "b": numbered("b", 45, weight=keys.pop("b", 2))}
     base = {"transforms": ["tokendrop", "filtertoolong"], "src_seq_length": 5, "bucket_size": 30, "batch_size": 3}
     plan = open_plan(config(data, **base | keys))
-    take(Loader(open_plan(config(data, **base)), 0, 2), 1)  # the forks inherit the kernels
+    if not plan.config.num_workers and plan.config.seed >= 0:
+        take(Loader(plan, 0, 2), 1)  # the forks inherit the kernels
     return plan
 
 

@@ -82,7 +82,7 @@ def test_a_machine_stops_when_the_other_dies(job):
     job.wait_for(first, lambda: job.metrics("run", "train"))
     second.kill()
     assert first.wait(10) == 2
-    assert "another rank has died" in first.log.read_text()
+    assert "another rank has died or cannot be reached: rank 1" in first.log.read_text()
 
 
 def test_ranks_that_differ_are_caught_at_the_start(job):
@@ -144,6 +144,38 @@ def test_a_transforms_exception_ends_every_rank_and_names_its_cause(job):
     parent = job.start("run", world_size=2, num_workers=1, transforms=[job.write("mine.py", code) + ":fail"])
     log = job.finish(parent, status=2)
     assert "no such word" in log and "toy" in log and "another rank" not in log
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="autograd does not survive a fork there")
+@pytest.mark.parametrize("consumers", [1, 2])
+def test_an_error_of_the_data_first_saves_the_last_complete_update(job, consumers):
+    code = ["import os", "def fail(example, rng, marker: str):"]
+    code += ["    return 1 / 0 if example.epoch and os.path.exists(marker) else example"]
+    marker = job.write("marker", [])
+    job.keys |= {"transforms": [{job.write("mine.py", code) + ":fail": {"marker": marker}}], "train_steps": 14}
+    job.keys |= {"world_size": consumers, "accum_count": 6 // consumers}
+    with pytest.raises(onthefly.TransformError, match="ZeroDivisionError"):
+        job.train("run")
+    assert job.steps("run") == [5]  # the fifth bucket reaches the next epoch, and four have 32 batches
+    assert job.load("run")["loader"]["index"] == 30
+    os.remove(marker)
+    job.assert_identical(job.train("run", resume="auto"), job.train("unbroken"))
+
+
+def test_a_store_is_opened_where_torchs_newer_server_takes_no_socket(monkeypatch):
+    store = torch.distributed.TCPStore
+
+    def as_in_torch_2_6(*arguments, master_listen_fd, use_libuv=True):
+        if use_libuv:
+            raise NotImplementedError("The libuv TCPStore backend does not support initialization with an listen fd.")
+        return store(*arguments, master_listen_fd=master_listen_fd, use_libuv=False)
+
+    monkeypatch.setattr(torch.distributed, "TCPStore", as_in_torch_2_6)
+    listener = socket.create_server(("127.0.0.1", 0))
+    master = listener.getsockname()
+    server = ranks._meet(Placement(0, 1, master=master, listener=listener))
+    server.set("key", "value")
+    assert store(*master).get("key") == b"value"
 
 
 def test_the_short_chaos_run_ends_with_the_unbroken_weights():

@@ -44,7 +44,6 @@ class Link:
     def __init__(self, group: Any) -> None:
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         self.global_ranks: list[int] = dist.get_process_group_ranks(group)
-        self.received_bytes = 0
         self._unfinished: list[Any] = []  # sends whose buffers gloo may still read
         store: Any = dist.PrefixStore(
             f"onthefly/{self.global_ranks[0]}", dist.distributed_c10d._get_process_group_store(group)
@@ -86,7 +85,6 @@ class Link:
             self._gloo.recv([torch.from_numpy(array)], rank, topic).wait(FOR_EVER)
         except RuntimeError as error:
             raise Severed(rank) from error
-        self.received_bytes += array.nbytes
         return array
 
 
