@@ -2,8 +2,9 @@
 
     python benchmarks/chaos.py --kills 100 --seed 1
 
-Two CPU consumers and two producers train a tiny model. Producers, consumers and the parent get SIGKILL while the job
-starts, trains or saves, and the same command line is run again. The seed fixes the victims and the delays.
+Two CPU consumers train a tiny model, and share the work of two producers over gloo. Producers, consumers and the parent
+get SIGKILL while the job starts, trains or saves, and the same command line is run again. The seed fixes the victims
+and the delays.
 """
 
 import argparse

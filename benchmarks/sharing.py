@@ -94,8 +94,8 @@ def job(settings: Settings, size: int, buckets: int) -> dict[str, float]:
 def measure_ranks(settings: Settings, sizes: Sequence[int], buckets: int) -> dict[int, dict[str, float]]:
     results = {}
     for size in sizes:
-        note(f"Ranks: {size}")
         results[size] = job(settings, size, buckets)
+        note(f"With {size}: {results[size]}")
     return results
 
 

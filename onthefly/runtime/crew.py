@@ -20,6 +20,7 @@ from onthefly.stream.state import Place, State
 
 log = logging.getLogger(__name__)
 SLOW_SECONDS = 30.0  # between two lines about a first bucket
+STARTING = "starting and compiling"
 LOOKS = 100  # at where the work is, in that time
 
 
@@ -91,18 +92,15 @@ class Crew:
         while not done.wait(SLOW_SECONDS / LOOKS):
             seen[_activity(next(iter(self._pool.locations() if self._pool else []), self._location))] += 1
             if seen.total() >= LOOKS:
-                log.warning(
-                    "The first bucket has taken %.0f seconds so far, of late mostly in %s. "
-                    "A bucket_size below %s gives the first batch sooner.",
-                    time.monotonic() - began,
-                    seen.most_common(1)[0][0],
-                    f"{self.phases.plan.config.bucket_size:,}",
-                )
+                activity, size = seen.most_common(1)[0][0], self.phases.plan.config.bucket_size
+                advice = "" if activity == STARTING else f" A bucket_size below {size:,} gives the first batch sooner."
+                seconds = time.monotonic() - began
+                log.warning("The first bucket has taken %.0f seconds, of late mostly in %s.%s", seconds, activity, advice)
                 seen.clear()
 
 
 def _activity(location: Location) -> str:
     corpus, transform = location.place
     if location.excused:
-        return "starting and compiling"
+        return STARTING
     return f'the transform {transform} of corpus "{corpus}"' if transform else "reading and batching"

@@ -90,6 +90,15 @@ def test_a_restarted_run_is_replayed_with_the_settings_it_had(project):
     assert "may not be the batches" in project.err
 
 
+def test_a_steered_run_is_refused(project):
+    loader = project.loader()
+    loader.set_weights({loader.corpus_names[0]: 9})
+    run(project, range(1, 5), save=[4], resume=loader.state_dict())
+    for update in (3, 5):
+        project.run("debug_transforms", "-step", update, status=2)
+        assert "called set_weights before update 4" in project.err
+
+
 def test_checkpoints_of_an_abandoned_run_are_ignored(project):
     run(project, range(1, 5), save=[4], seed=9)
     seen, _ = run(project, range(1, 7), save=[2], started=2.0)
