@@ -95,7 +95,9 @@ class Crew:
                 activity, size = seen.most_common(1)[0][0], self.phases.plan.config.bucket_size
                 advice = "" if activity == STARTING else f" A bucket_size below {size:,} gives the first batch sooner."
                 seconds = time.monotonic() - began
-                log.warning("The first bucket has taken %.0f seconds, of late mostly in %s.%s", seconds, activity, advice)
+                log.warning(
+                    "The first bucket has taken %.0f seconds, of late mostly in %s.%s", seconds, activity, advice
+                )
                 seen.clear()
 
 

@@ -39,7 +39,7 @@ class _Run:
 
     state: State
     held: Place | None
-    queue: deque[Portion] = field(default_factory=deque)
+    queue: deque[tuple[int, Portion]] = field(default_factory=deque)  # each with its count among all that were dealt
     stale: bool = False  # a later run has taken its place
     ended: bool = False
     error: BaseException | None = None
@@ -54,6 +54,7 @@ class Dealer:
         self._latest: _Run | None = None
         self._changed = threading.Condition()
         self._discarding = self._closed = False
+        self.dealt = self.taken = 0  # the count of the last portion that was dealt, and that was taken
         self._thread = threading.Thread(target=self._work, name="onthefly-dealer", daemon=True)
         self._thread.start()
 
@@ -73,7 +74,8 @@ class Dealer:
                 self._supplier.require_alive()
             self._changed.notify_all()
             if run.queue:
-                return run.queue.popleft()
+                self.taken, portion = run.queue.popleft()
+                return portion
         if run.error is not None:
             raise run.error
         return None
@@ -119,12 +121,13 @@ class Dealer:
     def _deal(self, run: _Run) -> None:
         for portion in self._supplier.portions(run.state, run.held, lambda: run.stale):
             with self._changed:
+                self.dealt += 1
                 if not (run.stale or self._discarding):
-                    run.queue.append(portion)
+                    run.queue.append((self.dealt, portion))
                     self._changed.notify_all()
                     self._changed.wait_for(lambda: run.stale or self._discarding or self._has_room(run))
 
     def _has_room(self, run: _Run) -> bool:
         """It counts the batches of all ranks, so that the dealers of a job read equally far ahead."""
         limit = self._queue_size * run.state.updates.world_size
-        return sum(max(1, portion.stop - portion.place.index) for portion in run.queue) < limit
+        return sum(max(1, portion.stop - portion.place.index) for _, portion in run.queue) < limit

@@ -95,6 +95,7 @@ class SharedSupply(Supply):
         plan = replace(phases.plan, ready={})  # a pipeline of its own, as it builds in a thread
         crew = Crew(phases, partial(Builder.of, plan, phases.split), team.rank, early)
         self._dealer = Dealer(Exchange(team, builders, crew))
+        team.dealt = partial(getattr, self._dealer, "dealt")
         self._stop = _at_end(self, partial(_part, self._dealer, team, PARTING_SECONDS))
 
     def agree_on_seed(self, own: int | None) -> int:
@@ -116,16 +117,20 @@ class SharedSupply(Supply):
         self.team.taken += 1
 
     def close(self) -> None:
-        # A rank that is failing must not wait for the others, which may be waiting for it in a collective.
         if sys.exception() is None:
             _part(self._dealer, self.team, None)
         self._stop()
 
 
 def _part(dealer: Dealer, team: "Team", patience: float | None) -> None:
+    """Even without `close`, a rank stays until slower ones have the stream as far as it took it.
+
+    But one that is failing must not wait for the others, which may be waiting for it in a collective.
+    """
+    is_failing = sys.exception() is not None or hasattr(sys, "last_value")
     dealer.discard()
     try:
-        team.close(patience)
+        team.close(patience, 0 if is_failing else dealer.taken)
     finally:
         dealer.close()
 

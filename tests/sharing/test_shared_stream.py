@@ -110,6 +110,24 @@ def test_a_rank_that_has_closed_builds_for_a_slower_one_and_can_start_again():
     assert run_ranks(2, work) == [True] * 2
 
 
+def test_a_rank_that_drops_its_loader_stays_until_a_slower_one_has_got_as_far(monkeypatch):
+    plan = plan_of(queue_size=1, rank_timeout=2, bucket_size=9)
+    monkeypatch.setattr("onthefly.runtime.supply.PARTING_SECONDS", 0.2)
+    monkeypatch.delattr("sys.last_value", raising=False)  # pytest sets it when any test fails
+
+    def work(rank):
+        loader = Loader(plan, group=dist.group.WORLD)
+        seen = signatures(loader, 1)
+        time.sleep(1.5 * (rank == 3))
+        seen += signatures(loader, 2)
+        if rank != 3:
+            del loader
+        dist.barrier()  # the others have left, though the slow one never closes
+        return seen
+
+    assert run_ranks(4, work) == [signatures(Loader(plan, rank, 4), 3) for rank in range(4)]
+
+
 def test_a_loader_made_before_the_world_switches_to_sharing_with_one_seed():
     plan = plan_of(seed=-1)
     loaders = []

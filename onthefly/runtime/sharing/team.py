@@ -37,6 +37,9 @@ class _Beat(NamedTuple):
     closed: int  # how many ranks in a row, ending with the sender, have closed
     start: _Start  # the latest of any rank
     failure: Failure | None
+    parting: bool = False  # whether any rank waits to leave; only then are the next two worked out
+    least: int = 0  # portions that every rank from 0 to the sender has been dealt
+    everywhere: int = 0  # portions that every rank has been dealt
 
 
 class Team:
@@ -49,10 +52,11 @@ class Team:
         self.link, self._timeout, self._logs_losses = Link(group), timeout, logs_losses
         self.rank, self.size = self.link.rank, self.link.size
         self.taken = 0  # batches, which the loader counts
+        self.dealt: Callable[[], int] = int  # portions, which the dealer counts
         self.failure: Failure | None = None
         self._before, self._period = (self.rank - 1) % self.size, min(BEAT_SECONDS, timeout / 8)
         self._heard, self._start, self._host = _Beat("", 0, _Start(), None), _Start(), socket.gethostname()
-        self._silence, self._closing = 0.0, False
+        self._silence, self._closing, self._parting = 0.0, False, False
         self._changed, self._spoken = threading.Condition(), threading.Event()
         jobs = (self._listen, self._speak, self._watch)
         self._threads = [threading.Thread(target=job, name="onthefly-team", daemon=True) for job in jobs]
@@ -114,12 +118,16 @@ class Team:
         """The failure behind a connection that has closed, once the news has come round."""
         return self.outcome(NEWS_SECONDS)
 
-    def close(self, patience: float | None) -> None:
-        """Wait until all ranks have closed, or the team has failed. Leave after `patience` seconds in any case."""
-        with self._changed:
-            self._closing = True
-            self._changed.notify_all()
+    def close(self, patience: float | None, owed: int = 0) -> None:
+        """Wait until all ranks have closed, or the team has failed.
+
+        Or else leave, `patience` seconds after every rank has been dealt `owed` portions.
+        """
         try:
+            with self._changed:
+                self._closing, self._parting = True, owed > 0
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._is_over() or self._beat().everywhere >= owed)
             self.outcome(patience)
         finally:
             if not self._is_over():
@@ -143,7 +151,13 @@ class Team:
 
     def _beat(self) -> _Beat:
         closed = min(self._heard.closed + 1, self.size) if self._closing else 0
-        return _Beat(self._host, closed, max(self._start, self._heard.start, key=lambda s: s.times), self.failure)
+        heard = self._heard
+        beat = _Beat(self._host, closed, max(self._start, heard.start, key=lambda start: start.times), self.failure)
+        if not (self._parting or heard.parting):
+            return beat
+        if self.rank == 0:
+            return beat._replace(parting=True, least=self.dealt(), everywhere=heard.least)
+        return beat._replace(parting=True, least=min(heard.least, self.dealt()), everywhere=heard.everywhere)
 
     def _is_over(self) -> bool:
         return self.failure is not None or self._beat().closed == self.size
