@@ -4,7 +4,6 @@ Ranks are forked, have one producer each, and only take batches. CPU time is tha
 moment at which they have read as far ahead as they may to another, so a few cores can stand in for many.
 """
 
-import argparse
 import multiprocessing
 import os
 import socket
@@ -17,6 +16,7 @@ from itertools import islice
 from statistics import median
 
 import psutil
+import torch
 import torch.distributed as dist
 from harness import workloads
 from harness.drivers.timing import Settings
@@ -32,8 +32,9 @@ TCP_BYTES_RECEIVED = 128  # where Linux has it in `tcp_info`
 FORK = multiprocessing.get_context("fork")
 
 
-def own_cpu_seconds() -> float:
-    return time.process_time() + sum(map(cpu_seconds, producers()))
+def own_cpu_seconds(children: list[psutil.Process]) -> float:
+    """Finding the producers takes a look at every process of the machine, which must not count."""
+    return time.process_time() + sum(map(cpu_seconds, children))
 
 
 def received_bytes() -> int:
@@ -46,29 +47,29 @@ def received_bytes() -> int:
     return total
 
 
-def settle() -> None:
+def settle(children: list[psutil.Process]) -> None:
     """Wait until no rank's producer works any more."""
     while True:
-        before = sum(map(cpu_seconds, producers()))
+        before = sum(map(cpu_seconds, children))
         time.sleep(1)
-        busy = [False] * dist.get_world_size()
-        dist.all_gather_object(busy, sum(map(cpu_seconds, producers())) > before)
-        if not any(busy):
+        dist.all_reduce(busy := torch.tensor(sum(map(cpu_seconds, children)) - before))
+        if not busy:
             return
 
 
 def one_rank(settings: Settings, buckets: int) -> list[float]:
-    """The rank's CPU seconds, bytes received, pairs and batches."""
+    """The rank's CPU seconds with its producers and without, and its bytes received, pairs and batches."""
     size = dist.get_world_size()
     with onthefly.Loader(settings | {"num_workers": 1}, group=dist.group.WORLD) as loader:
         while (state := loader.state_dict())["bucket"] < WARM_UP_BUCKETS * size:
             next(loader)
         rounds = buckets * state["bucket_index"] // state["bucket"] // size
-        settle()
-        seconds, received = own_cpu_seconds(), received_bytes()
+        settle(children := producers())
+        received, seconds, in_rank = received_bytes(), own_cpu_seconds(children), time.process_time()
         pairs = sum(len(batch.line) for batch in islice(loader, rounds))
-        settle()
-        return [own_cpu_seconds() - seconds, received_bytes() - received, pairs, rounds]
+        settle(children)
+        seconds, in_rank = own_cpu_seconds(children) - seconds, time.process_time() - in_rank
+        return [seconds, in_rank, received_bytes() - received, pairs, rounds]
 
 
 def job(settings: Settings, size: int, buckets: int) -> dict[str, float]:
@@ -87,8 +88,8 @@ def job(settings: Settings, size: int, buckets: int) -> dict[str, float]:
             rank.join()
     if any(rank.exitcode for rank in ranks):
         raise SystemExit("A rank failed.")
-    seconds, received, pairs, batches = map(sum, zip(*(results.get() for _ in ranks), strict=True))
-    return {"cpu_microseconds_per_pair": 1e6 * seconds / pairs, "bytes_per_batch": received / batches}
+    seconds, in_ranks, received, pairs, batches = map(sum, zip(*(results.get() for _ in ranks), strict=True))
+    return {"cpu_microseconds_per_pair": 1e6 * seconds / pairs, "of_those_in_ranks": 1e6 * in_ranks / pairs, "bytes_per_batch": received / batches}
 
 
 def measure_ranks(settings: Settings, sizes: Sequence[int], buckets: int) -> dict[int, dict[str, float]]:
@@ -131,14 +132,15 @@ def measure_steering(settings: Settings, buckets: int, repeats: int) -> dict[str
     with onthefly.Loader(settings | {"data": {"one": corpus, "two": corpus}, "num_workers": 2}) as loader:
 
         def speeds(steers: bool) -> tuple[float, float]:
-            pairs, began, seconds = 0, time.perf_counter(), own_cpu_seconds()
+            pairs, began, seconds = 0, time.perf_counter(), own_cpu_seconds(children)
             for call in range(max(1, buckets // STEERING_EVERY)):
                 if steers:
                     loader.set_weights({"one": 1 + call % 2 / 10})
                 pairs += take_buckets(loader, STEERING_EVERY)
-            return pairs / (time.perf_counter() - began), pairs / (own_cpu_seconds() - seconds)
+            return pairs / (time.perf_counter() - began), pairs / (own_cpu_seconds(children) - seconds)
 
         take_buckets(loader, STEERING_EVERY)
+        children = producers()
         turns = [(speeds(True), speeds(False)) for _ in range(repeats)]
     return {
         name: median(steered[number] / plain[number] for steered, plain in turns)
@@ -147,7 +149,7 @@ def measure_steering(settings: Settings, buckets: int, repeats: int) -> dict[str
 
 
 def main() -> None:
-    parser: argparse.ArgumentParser = parser_for(__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--ranks", nargs="*", type=int, default=[1, 4, 16], help="the sizes of the jobs")
     parser.add_argument("--buckets", type=int, default=160, help="in each measurement; 48 is quick")
     parser.add_argument("--repeats", type=int, default=3, help="of the measurement of steering; 0 leaves it out")
