@@ -89,7 +89,11 @@ def job(settings: Settings, size: int, buckets: int) -> dict[str, float]:
     if any(rank.exitcode for rank in ranks):
         raise SystemExit("A rank failed.")
     seconds, in_ranks, received, pairs, batches = map(sum, zip(*(results.get() for _ in ranks), strict=True))
-    return {"cpu_microseconds_per_pair": 1e6 * seconds / pairs, "of_those_in_ranks": 1e6 * in_ranks / pairs, "bytes_per_batch": received / batches}
+    return {
+        "cpu_microseconds_per_pair": 1e6 * seconds / pairs,
+        "of_those_in_ranks": 1e6 * in_ranks / pairs,
+        "bytes_per_batch": received / batches,
+    }
 
 
 def measure_ranks(settings: Settings, sizes: Sequence[int], buckets: int) -> dict[int, dict[str, float]]:

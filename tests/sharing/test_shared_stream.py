@@ -39,7 +39,8 @@ CASES = {
 }
 
 
-def test_batches_states_and_counts_are_those_of_a_rank_alone():
+def test_batches_states_and_counts_are_those_of_a_rank_alone(monkeypatch):
+    monkeypatch.setattr("onthefly.runtime.sharing.link.HEAD_BYTES", 2048)  # some messages are longer
     plans = {name: (plan_of(**keys), script) for name, (keys, script) in CASES.items()}
 
     def work(rank):

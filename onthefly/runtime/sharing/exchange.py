@@ -125,8 +125,8 @@ class Exchange:
         totals = contents.totals(np.unique(np.concatenate([[0, len(contents)], *cuts])))
 
         def message(rank: int) -> tuple[str, Bucket]:
-            has_batches = len(portion.numbers(rank, size))
-            return self._mark, Bucket(share(portion, rank, size).bucket.arrays if has_batches else {}, totals)
+            numbers = portion.numbers(rank, size)
+            return self._mark, Bucket(portion.bucket.select(numbers).arrays if len(numbers) else {}, totals)
 
         self._team.send(((rank, message(rank)) for rank in self._team.others()), Topic.BUCKETS)
         return share(portion, self._team.rank, size)

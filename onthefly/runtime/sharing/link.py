@@ -16,6 +16,7 @@ import torch.distributed as dist
 from onthefly.runtime.ranks import LostRank
 
 FOR_EVER = timedelta(days=365)  # heartbeats tell a lost rank from a busy one, which no timeout can
+HEAD_BYTES = 1 << 20  # gloo takes a message that is shorter than its buffer, so most need only one transfer
 
 
 class Topic(IntEnum):
@@ -44,6 +45,7 @@ class Link:
     def __init__(self, group: Any) -> None:
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         self.global_ranks: list[int] = dist.get_process_group_ranks(group)
+        self._heads = {topic: np.empty(HEAD_BYTES, np.uint8) for topic in Topic}
         self._unfinished: list[Any] = []  # sends whose buffers gloo may still read
         store: Any = dist.PrefixStore(
             f"onthefly/{self.global_ranks[0]}", dist.distributed_c10d._get_process_group_store(group)
@@ -63,7 +65,7 @@ class Link:
         try:
             for rank, message in messages:
                 data = _packed(message)
-                for part in (np.array([len(data)], np.int64), data):
+                for part in filter(len, (data[:HEAD_BYTES], data[HEAD_BYTES:])):
                     pending.append((rank, self._gloo.send([torch.from_numpy(part)], rank, topic)))
             for rank, work in pending:  # noqa: B007 (the handler names it)
                 work.wait(FOR_EVER)
@@ -72,8 +74,12 @@ class Link:
             raise Severed(rank) from error
 
     def receive(self, rank: int, topic: Topic) -> Any:
-        size = self._fill(np.empty(1, np.int64), rank, topic)[0]
-        return _unpacked(self._fill(np.empty(size, np.uint8), rank, topic))
+        head = self._fill(self._heads[topic], rank, topic)
+        data = np.empty(head[:8].view(np.int64)[0], np.uint8)
+        data[:HEAD_BYTES] = head[: len(data)]
+        if len(data) > HEAD_BYTES:
+            self._fill(data[HEAD_BYTES:], rank, topic)
+        return _unpacked(data)
 
     def cut(self) -> None:
         """Close all connections, which wakes the threads that wait on them. gloo does that when a wait times out."""
@@ -112,19 +118,20 @@ def fresh_prefix(store: Any, rank: int, size: int) -> str:
 
 
 def _packed(message: Any) -> np.ndarray:
-    """The number of parts and their sizes, a pickle, and its arrays, each aligned to eight bytes."""
+    """The whole size, the number of parts and their sizes, a pickle, and its arrays, each aligned to eight bytes."""
     buffers: list[pickle.PickleBuffer] = []
     parts: list[Any] = [pickle.dumps(message, 5, buffer_callback=buffers.append)]
     parts += [buffer.raw() for buffer in buffers]
-    sizes = np.array([len(parts), *map(len, parts)], np.int64)
+    sizes = np.array([0, len(parts), *map(len, parts)], np.int64)
+    sizes[0] = sizes.nbytes + sum(len(part) + -len(part) % 8 for part in parts)
     padded = (piece for part in parts for piece in (part, bytes(-len(part) % 8)))
     return np.frombuffer(bytearray().join([sizes.tobytes(), *padded]), np.uint8)
 
 
 def _unpacked(data: np.ndarray) -> Any:
-    count = int(data[:8].view(np.int64)[0])
-    start, parts = 8 * (count + 1), []
-    sizes: Sequence[int] = data[8:start].view(np.int64).tolist()
+    count = int(data[8:16].view(np.int64)[0])
+    start, parts = 8 * (count + 2), []
+    sizes: Sequence[int] = data[16:start].view(np.int64).tolist()
     for size in sizes:
         parts.append(data.data[start : start + size])
         start += size + -size % 8

@@ -14,7 +14,7 @@ from onthefly.runtime.sharing.link import Link, Severed, Topic
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-BEAT_SECONDS = 1.0
+BEAT_SECONDS = 3.0
 NEWS_SECONDS = 3.0  # for the cause of a failure to come round
 IN_STEP = "With group, all ranks must take batches, and call set_weights and load_state_dict alike at the same batch."
 
