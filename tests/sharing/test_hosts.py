@@ -7,11 +7,13 @@ import time
 
 import pytest
 import torch.distributed as dist
-from jobs import follow, run_ranks
+from jobs import FORK, follow, run_ranks
 from streams import config, numbered, take
 
 import onthefly
 from onthefly import Loader
+from onthefly.cli.main import main
+from onthefly.training.job import _load_consumer
 from onthefly.vocab.planning import open_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -89,10 +91,12 @@ def test_a_slow_link_changes_nothing(hosts, plan):
 
 
 def test_a_cut_link_ends_both_sides_and_each_names_a_rank_of_the_other(hosts, plan):
+    barrier = FORK.Barrier(4)  # one of gloo's could itself be cut
+
     def work(rank):
         with pytest.raises(onthefly.OnTheFlyError) as caught, Loader(plan, group=dist.group.WORLD) as loader:
             take(loader, 2)
-            dist.barrier()
+            barrier.wait()
             if rank == 0:
                 hosts.cut()
             for _ in loader:
@@ -105,11 +109,6 @@ def test_a_cut_link_ends_both_sides_and_each_names_a_rank_of_the_other(hosts, pl
 
 
 def test_a_cut_link_ends_train_while_it_sums_gradients(hosts, tmp_path):
-    from jobs import FORK
-
-    from onthefly.cli.main import main
-    from onthefly.training.job import _load_consumer
-
     _load_consumer()
     (tmp_path / "text").write_text("a b c\n" * 50)
     keys = f"data: {{a: {{path_src: {tmp_path / 'text'}}}}}\nsave_model: {tmp_path / 'run'}\n"
