@@ -110,12 +110,11 @@ class Builder:
 
     def _batch(self, examples: Examples, key: int, tally: Tally) -> Bucket:
         arrangement = Arrangement.of(examples, self._options, self._size, key if self._training else None)
-        held, carried = arrangement.completed(), arrangement.carried(examples)
-        tokens = np.add(*examples.lengths())[held.values].astype(np.int32)
+        held, tokens = arrangement.examples, np.add(*arrangement.parts.lengths).astype(np.int32)
         corpus = held.with_values(examples.numbers["corpus"][held.values])
         arrays = arrangement.arrays(examples, self._plan.vocabs)
         cells = np.sum([arrays[side].lengths for side in SIDES if side in arrays], axis=0)
-        return Bucket(arrays, Contents(corpus, tokens, cells, tally, carried))
+        return Bucket(arrays, Contents(corpus, tokens, cells, tally, arrangement.completes()))
 
     def _unknown_check(self) -> UnknownCheck:
         config = self._plan.config

@@ -45,24 +45,14 @@ class Arrangement:
         """For each batch, the example of each of its parts."""
         return Ragged(self.parts.example, self.members[self.rows])
 
-    def completed(self) -> Ragged:
-        """For each batch, the examples that have their last part in it. So each is in one, and the last has some."""
-        held = self.examples
-        if self.options.pack_mode == "whole":
-            return held
-        _, from_end = np.unique(held.values[::-1], return_index=True)
-        last = np.sort(len(held.values) - 1 - from_end)
-        return Ragged(held.values[last], np.searchsorted(last, held.offsets))
-
-    def carried(self, examples: Examples) -> Array | None:
-        """For each batch and corpus: the tokens that it holds, less all tokens of the examples that it completes."""
+    def completes(self) -> Array | None:
+        """For each part, whether it is the last of its example. So each example counts once."""
         if self.options.pack_mode == "whole":
             return None
-        corpus, held, completed = examples.numbers["corpus"], self.examples, self.completed()
-        tokens = np.zeros((len(held), corpus.max() + 1), np.int64)
-        np.add.at(tokens, (held.rows(), corpus[held.values]), self.parts.lengths.tgt)
-        np.subtract.at(tokens, (completed.rows(), corpus[completed.values]), examples.lengths()[1][completed.values])
-        return tokens
+        example = self.parts.example
+        is_last = np.zeros(len(example), bool)
+        is_last[len(example) - 1 - np.unique(example[::-1], return_index=True)[1]] = True
+        return is_last
 
     def arrays(self, examples: Examples, vocabs: Pair[Vocabulary]) -> dict[str, Ragged]:
         """Each field, with a flat row for each batch. It empties `examples`, so that no bucket is in memory twice."""
