@@ -143,7 +143,7 @@ def test_set_weights_outlast_other_changes_but_not_the_last_corpus_that_has_one(
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
-        ({"aa": 1}, 'no training corpus "aa". Did you mean a'),
+        ({"A": 1}, 'no training corpus "A". Did you mean a'),
         ({"a": 0, "b": 0}, "every corpus would have the weight 0"),
         ([1, 2], "weights by name"),
         *(({"b": 2, "a": bad}, 'weight of "a" must be') for bad in (-1, np.nan, np.inf, "2", None, True, [1, 2])),

@@ -25,7 +25,7 @@ from onthefly.stream.state import Place, State, dump
 
 
 @dataclass
-class _Task:
+class _Assignment:
     """The orders that are this rank's to build. One bucket at most waits for its turn."""
 
     orders: Iterable[Order]
@@ -57,8 +57,8 @@ class Exchange:
         self.phases, self._team, self._builders, self._crew = crew.phases, team, builders, crew
         self._mark = ""  # of the state that the stream started from
         self._builder, self._owing = 0, False  # of the last bucket, and whether the others still wait for that
-        self._task = _Task([])
-        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._task = _Assignment([])
+        self._tasks: SimpleQueue[_Assignment | None] = SimpleQueue()
         # Producers must be looked after while the dealer's thread waits for other ranks.
         self._thread = threading.Thread(target=self._build, name="onthefly-builder", daemon=True)
         self._thread.start()
@@ -98,7 +98,7 @@ class Exchange:
         rank = self._team.rank
         if rank in self._builders:
             self.interrupt()
-            self._task = _Task(orders.every(len(self._builders), self._builders.index(rank)))
+            self._task = _Assignment(orders.every(len(self._builders), self._builders.index(rank)))
             self._tasks.put(self._task)
         for builder in cycle(self._builders):
             self._builder, self._owing = builder, builder == rank
