@@ -13,10 +13,11 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from onthefly.corpus.formats.parsers.utf8 import is_utf8
 from onthefly.corpus.formats.running_text import RunningText
 from onthefly.corpus.index.flattening import flattened
 from onthefly.corpus.index.links import misaligned, parse_links
-from onthefly.corpus.index.scan import BAD, LONG, _is_utf8, scan
+from onthefly.corpus.index.scan import BAD, LONG, scan
 from onthefly.errors import OnTheFlyError
 from onthefly.tokens.ragged import Ragged
 
@@ -65,8 +66,8 @@ def is_old_mac(content):
 def test_the_utf8_check_equals_pythons_at_every_boundary_between_byte_classes():
     edges = bytes.fromhex("41 80 8f 90 9f a0 bf c1 c2 df e0 e1 ed ef f0 f3 f4 f5")
     for number, sequence in enumerate(product(edges, edges, edges, b"\x41\x80\xbf\xc2")):
-        text = b"a" * (number % 7) ** 3 + bytes(sequence) + b"\n" * (1 + number % 150)
-        assert _is_utf8(np.frombuffer(text, np.uint8)) == (text.decode(errors="ignore").encode() == text), text
+        text = b"a" * (number % 7) ** 3 + bytes(sequence) + b"\n" * (number % 5) ** 3
+        assert is_utf8(np.frombuffer(text, np.uint8)) == (text.decode(errors="ignore").encode() == text), text
 
 
 @seeded

@@ -71,10 +71,22 @@ def test_keys_that_only_record_of_knows_get_their_columns(desk, monkeypatch):
     assert seen == [{"t": {"en": "one"}, "score": 1}]
 
 
-@pytest.mark.parametrize("kind", [pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())])
+@pytest.mark.parametrize(
+    "kind", [pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string()), pa.binary(), pa.binary_view()]
+)
 def test_every_kind_of_string_column(desk, kind):
-    table = pa.table({"x": pa.chunked_array([pa.array(["no", "ä"], kind), pa.array(["b" * 20], kind)])}).slice(1)
-    assert desk.src(table=table, src_field="x") == ["ä", "b" * 20]
+    table = pa.table({"x": pa.chunked_array([pa.array(["no", "ä"], kind), pa.array([None, "b" * 20], kind)])}).slice(1)
+    for source in ({"table": table}, {"path_parquet": desk.write("a", parquet(table))}):
+        assert desk.src(**source, src_field="x", bad_lines="skip") == ["ä", "", "b" * 20]
+
+
+def test_values_that_are_no_text_make_only_their_own_rows_bad(desk):
+    halves = pa.table({"x": [b"a\xc3", b"\xa4", b"b"], "y": [[b"a", b"b"], [b"\xff"], []]})  # x is valid as a whole
+    assert desk.src(table=halves, src_field="x", bad_lines="skip") == ["", "", "b"]
+    assert desk.src(table=halves, src_field="y", bad_lines="skip") == ["a b", "", ""]
+    kind = pa.list_(pa.struct({"say": pa.string(), "at": pa.timestamp("us")}))
+    dated = pa.table({"x": pa.array([[("a", 0)], [("b", 2**60)]], kind)})
+    assert desk.src(table=dated, src_field="x.say", bad_lines="skip") == ["a", ""]
 
 
 def test_bad_and_long_rows_are_named(desk):

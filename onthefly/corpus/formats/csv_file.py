@@ -113,27 +113,28 @@ class _CsvReader:
             rows.append(None)
             self._line += 1
 
-    def _texts(self) -> Iterator[io.StringIO]:
+    def _texts(self) -> Iterator[Iterator[str]]:
         """Whole lines, which end in LF, CRLF or CR."""
-        from onthefly.corpus.formats.parsers.blocks import decoded
-
-        held, line, size = "", 0, 0
-        for text in decoded(self._file.chunks()):
-            line, size = self._line, size + len(text) if line == self._line else 0
+        held, line, size = b"", 0, 0
+        for chunk in self._file.chunks():
+            line, size = self._line, size + len(chunk) if line == self._line else 0
             if size > self._most:
-                raise self._error(
-                    f"the row has over {self._most:,} characters. Close its quote, or raise max_line_bytes"
-                )
-            held += text
-            cut = max(held.rfind("\n"), held.rfind("\r", 0, -1)) + 1
+                raise self._error(f"the row has over {self._most:,} bytes. Close its quote, or raise max_line_bytes")
+            held += chunk
+            cut = max(held.rfind(b"\n"), held.rfind(b"\r", 0, -1)) + 1
             self._texts_read += 1
-            yield io.StringIO(held[:cut], newline="")
+            yield _lines(held[:cut])
             held = held[cut:]
-        yield io.StringIO(held, newline="")
+        yield _lines(held)
         self._ended = True
 
     def _error(self, fault: str) -> DataError:
         return DataError(f"{self._file.label}, line {self._line:,}: {fault}.")
+
+
+def _lines(content: bytes) -> Iterator[str]:
+    """With a surrogate for each invalid byte, so that only its own row is bad."""
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8", "surrogateescape", newline="")
 
 
 def _blank(row: list[str]) -> bool:

@@ -97,8 +97,10 @@ def _field(value: Any, field: str, rest: str | None = None) -> Any:
 
 
 def _text(value: Any, field: str, separator: str) -> bytes:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        value = separator.join(value)
-    if not isinstance(value, str):
+    parts = value if isinstance(value, list) else [value]
+    if not all(isinstance(part, str | bytes) for part in parts):
         raise BadRecord(f"the field {field} is {brief(value)}. It must be a string or a list of strings")
-    return encoded(value)
+    try:
+        return encoded(separator.join(part.decode() if isinstance(part, bytes) else part for part in parts))
+    except UnicodeDecodeError:  # in a binary column of a table
+        raise BadRecord(f"the field {field} holds bytes that are not UTF-8. It must be text") from None

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onthefly.corpus.formats.parsers.utf8 import is_utf8
 from onthefly.corpus.sources.compression import Chunks
 from onthefly.errors import DataError
 from onthefly.kernels.instructions import matches, ones, trailing_zeros
-from onthefly.kernels.kernel import Array, helper, kernel
+from onthefly.kernels.kernel import Array, kernel
 
 LF, CR = ord("\n"), ord("\r")
 BAD, LONG, CRLF = 1, 2, 4  # the flags of a line
@@ -71,7 +72,7 @@ def _whole_lines(chunks: Chunks, label: str, longest: int) -> Iterator[tuple[byt
 
 def _examine(text: bytes, ends: Array, longest: int, first_is_long: bool) -> Block:
     content, flags = np.frombuffer(text, np.uint8), np.zeros(len(ends), np.uint8)
-    valid = _is_utf8(content)
+    valid = is_utf8(content)
     if valid and len(text) <= longest and not first_is_long and b"\r" not in text:
         return Block(text, ends, flags)
     if not valid:
@@ -128,26 +129,3 @@ def _keep_usable(text: Array, ends: Array, longest: int, flags: Array, out: Arra
             target[i] = source[i]
         target[length], start, size = LF, ends[line], size + length + 1
     return size
-
-
-@helper
-def _misfit(third: int, second: int, last: int, byte: int) -> bool:
-    """Whether `byte` cannot follow these three bytes in UTF-8."""
-    continues = (byte >= 0x80) & (byte < 0xC0)
-    must_continue = (last >= 0xC0) | (second >= 0xE0) | (third >= 0xF0)
-    never = (byte == 0xC0) | (byte == 0xC1) | (byte > 0xF4)
-    too_low = ((last == 0xE0) & (byte < 0xA0)) | ((last == 0xF0) & (byte < 0x90))
-    too_high = ((last == 0xED) & (byte >= 0xA0)) | ((last == 0xF4) & (byte >= 0x90))
-    return (continues != must_continue) | never | too_low | too_high
-
-
-@kernel
-def _is_utf8(text: Array) -> bool:
-    """Whether bytes that end in LF are valid UTF-8. Without branches or state, the loop runs on vector registers."""
-    wrong = False
-    for at in range(min(3, len(text))):
-        wrong |= _misfit(0, text[0] if at > 1 else 0, text[at - 1] if at > 0 else 0, text[at])
-    third, second, last, rest = text, text[1:], text[2:], text[3:]
-    for at in range(len(rest)):
-        wrong |= _misfit(third[at], second[at], last[at], rest[at])
-    return not wrong

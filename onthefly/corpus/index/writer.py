@@ -14,12 +14,14 @@ from onthefly.corpus.formats.parsers.recognition import HEAD_BYTES, other_format
 from onthefly.corpus.index.flattening import flattened
 from onthefly.corpus.index.scan import BAD, LF, LONG, Block, line_ends
 from onthefly.corpus.index.shard import FLAG_SHIFT, bad_line, where_in
+from onthefly.kernels.instructions import copy_sixteen
 from onthefly.kernels.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 _BATCH_BYTES = 1 << 20
+_NEVER_IN_UTF8 = 0xFF
 
 
 class ShardWriter:
@@ -135,12 +137,10 @@ class ShardWriter:
         for number, (side, digest) in enumerate(zip(sides, self._hashes, strict=True)):
             flat = flattened(side, self._running) if self._running or (side.values == LF).any() else side
             self._flat = self._flat and (flat is side or np.array_equal(flat.values, side.values))
-            digest.update(flat.framed([], [LF]).values.data)
-            _scatter(side.values, side.offsets, offsets[number : -1 : len(sides)].copy(), text)
-        lasts = offsets[1:] - 1
-        text[lasts] = 0xFF  # which UTF-8 never holds
+            digest.update(_as_lines(flat).data)
+            _scatter(side.values, side.offsets, offsets[number : -1 : len(sides)].copy(), _NEVER_IN_UTF8, text)
         self._raw_hash.update(text.data)
-        text[lasts] = LF
+        text[offsets[1:] - 1] = LF
         self._copy(text, offsets[1:], flags.repeat(len(sides)))
 
     def _note_places(self, places: Array, document: int) -> None:
@@ -190,10 +190,22 @@ def _first_rows(block: RecordBlock, count: int) -> RecordBlock:
     return RecordBlock(block.places[:count], sides, [numbers[:count] for numbers in block.numbers], others)
 
 
+def _as_lines(texts: Ragged) -> Array:
+    lines = np.empty(len(texts.values) + len(texts), np.uint8)
+    _scatter(texts.values, texts.offsets, texts.offsets[:-1] + np.arange(len(texts)), LF, lines)
+    return lines
+
+
 @kernel
-def _scatter(values: Array, offsets: Array, starts: Array, out: Array) -> None:
-    """Write each row of (`values`, `offsets`) to `out`, beginning at that row's entry of `starts`."""
+def _scatter(values: Array, offsets: Array, starts: Array, end: int, out: Array) -> None:
+    """Write each row of (`values`, `offsets`) and the byte `end` to `out`, from that row's entry of `starts` on."""
     for row in range(len(starts)):
-        source, target = values[offsets[row] : offsets[row + 1]], out[starts[row] :]
-        for i in range(len(source)):
-            target[i] = source[i]
+        source, target, size = offsets[row], starts[row], offsets[row + 1] - offsets[row]
+        if size < 16:
+            for i in range(size):
+                out[target + i] = values[source + i]
+        else:  # the last copy overlaps the one before it
+            for i in range(0, size - 16, 16):
+                copy_sixteen(values, source + i, out, target + i)
+            copy_sixteen(values, source + size - 16, out, target + size - 16)
+        out[target + size] = end

@@ -20,7 +20,8 @@ def parquet_tables(file: OpenFile, fields: Mapping[str, bool]) -> Iterator[Any]:
     with file.seekable() as content:
         if not file.head.startswith(b"PAR1"):
             pointer = file.head.startswith(b"version https://git-lfs")
-            remedy = "It is a Git LFS pointer: run `git lfs pull`" if pointer else "Check the key and the path"
+            remedy = "Check the key and the path. In a folder with other files, choose `*.parquet`"
+            remedy = "It is a Git LFS pointer: run `git lfs pull`" if pointer else remedy
             raise DataError(f"{file.label} is not a Parquet file. {remedy}.")
         try:
             yield from _gathered(_batches(content, file, fields), file)
@@ -94,7 +95,7 @@ def _gathered(batches: Iterator[Any], file: OpenFile) -> Iterator[Any]:
                 f"{file.label} unpacks to more than {file.most_unpacked:,} bytes. "
                 "If that is right, raise max_unpacked_bytes."
             )
-        if size >= _PART_BYTES:
+        if size >= _PART_BYTES // 2:  # so that a batch of the usual size goes alone, and need not be copied
             yield pa.Table.from_batches(held)
             held, size, total = [], 0, total + size
     if held:
