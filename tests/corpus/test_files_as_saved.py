@@ -71,7 +71,14 @@ def test_a_file_under_the_wrong_key_gets_the_right_one_also_from_the_cache(desk,
         ("Title,\nen,de\na,b", {"path_csv": "a"}, "Remove what stands above it"),
         ('a, "b"', {"path_csv": "a"}, "a space before a quoted field"),
         ('"a"\t"b"\n"c"\t"d"\n', {"path_tsv": "a"}, "use path_csv"),
-        (",en,de\n0,a,b", {"path_csv": "a", "header": True}, "no name for column 1"),
+        (",en,de\n0,a,b", {"path_csv": "a", "header": True}, "only numbers in column 1"),
+        ("1.07\ta\tb\n1.05\tc\td", {"path_tsv": "a"}, "only numbers in column 1"),
+        ("a\t1\n2\t0\nb\t1", {"path_tsv": "a"}, None),
+        ("English,German\na,b", {"path_csv": "a"}, "looks like a header"),
+        ('{"en": ["a", "b"]}', {"path_jsonl": "a", "src_field": "en"}, "the 2 strings of en make one example"),
+        ('{"data": [{"en": "a"}, {"en": "b"}]}', {"path_jsonl": "a", "src_field": "data.en"}, "make one example"),
+        ('[\n "a",\n "b"\n]', {"path_src": "a"}, "a JSON list of strings"),
+        ('[["a", "b"], ["c", "d"]]', {"path_src": "a"}, "Read it with path_json."),
         ('"Stop," she said.\t"Halt"', {"path_tsv": "a"}, None),
         ("<b>Yes</b>, he said.\n[laughs] No, sir.\n{name}, hello", {"path_src": "a"}, None),
         ('[{"en": "a"}, {"en": "b"}]\n' * 2, {"path_jsonl": "a", "src_field": "en"}, None),
@@ -132,6 +139,11 @@ def test_a_bad_csv_row_is_named_or_skipped(desk, row, message):
 def test_faults_of_a_whole_file_are_errors_even_if_bad_lines_are_skipped(desk, key, content, message):
     with pytest.raises(DataError, match=message):
         desk.open(**{key: desk.write("a", content)}, **FILES[key][1], bad_lines="skip")
+
+
+def test_an_excel_file_is_called_one(desk):
+    with pytest.raises(DataError, match=r"a is an Excel file\. Save it as CSV"):
+        desk.open(path_csv=desk.write("a", desk.archive("zip", {"xl/workbook.xml": b"<workbook/>"})))
 
 
 def test_a_column_may_hold_the_alignments(desk):

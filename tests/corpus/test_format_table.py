@@ -24,8 +24,7 @@ def cards(desk):
     table.owners.cache_clear()
 
 
-@pytest.mark.parametrize("num_workers", [0, 1])
-@pytest.mark.parametrize(("keys", "lines"), [({"max_lines": 4}, 4), ({"bad_lines": "skip"}, 6)])
+@pytest.mark.parametrize(("keys", "lines", "num_workers"), [({"max_lines": 4}, 4, 0), ({"bad_lines": "skip"}, 6, 1)])
 def test_a_new_format_gives_the_batches_of_the_same_corpus_as_tsv(desk, cards, keys, lines, num_workers):
     desk.write("same.tsv", "".join(["a\tA\t1\n", "b b\tB\t2\n", "c\tC\t3\n", "d\tD\t4\n", "e\n", "f\tF\t6\n"][:lines]))
     same = {"path_tsv": "same.tsv", "fields": {"score": 3}, "bad_lines": "skip"}

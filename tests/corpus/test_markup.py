@@ -98,6 +98,35 @@ def test_markup_gives_its_text_without_native_code(desk, content, encoding):
     assert desk.pairs(path_xml=desk.write("a", (declared + content).encode(encoding))) == [("Press Start", "ä&")]
 
 
+@pytest.mark.parametrize(
+    ("root", "unit"),
+    [
+        (
+            "tmx",
+            '<tu><prop type="{}">0.5</prop><tuv lang="en"><seg>a</seg></tuv><tuv lang="de"><seg>b</seg></tuv></tu>',
+        ),
+        ("xliff", '<trans-unit {}="0.5"><source>a</source><target>b</target></trans-unit>'),
+        ("dataset", '<doc><src lang="en"><seg>a</seg></src><ref lang="de"><seg {}="0.5">b</seg></ref></doc>'),
+    ],
+    ids=["TMX", "XLIFF", "WMT"],
+)
+def test_fields_are_the_attributes_and_properties_of_a_unit(desk, root, unit):
+    desk.write("a", f"<{root}>{unit.format('score')}\n{unit.format('other')}</{root}>")
+    keys = {"path_xml": "a", "src_lang": "en", "fields": {"weight": "score"}}
+    lines = desk.lines(**keys, bad_lines="skip")
+    assert lines.tgt.strings() == ["b", ""] and lines.fields["weight"].tolist() == [0.5, 0]
+    with pytest.raises(DataError, match=r"a, line 2: no attribute or property score \(only \['other'\]"):
+        desk.open(**keys)
+
+
+def test_shards_that_go_in_different_directions_get_a_warning_until_the_keys_choose(desk, caplog):
+    sources = ["en-US", "en-GB", "de"]
+    paths = [desk.write(source, memory({"en": "a", "de": "b"}, srclang=source)) for source in sources]
+    assert desk.src(path_xml=paths, src_lang="en") == ["a", "a", "a"] and not caplog.text
+    assert desk.src(path_xml=paths) == ["a", "a", "b"]
+    assert "en-US goes from en to de, but de goes from de to en. Set src_lang" in caplog.text
+
+
 def test_xliff_keeps_its_direction_unless_the_keys_ask_for_the_opposite(desk, caplog):
     unit = "<trans-unit><source>a</source><target>b</target></trans-unit>"
     desk.write("a", f'<xliff><file source-language="en-US" target-language="de">{unit}</file></xliff>')
@@ -128,8 +157,10 @@ def test_languages_come_from_the_top_level_too_and_still_reach_transforms(desk, 
         (memory({"en": "R & D"}), "line 2: not valid XML .* &amp;"),
         (memory({"en": "a", "de": "b"})[:-5], "Fetch the whole file"),
         ("<resources/>", "the root is <resources>"),
+        (memory({"en": "&#x1F;"}), "line 2: not valid XML .* forbids control characters"),
+        (memory({"en": "a", "de": "b"}) * 2, "Give each document a file"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_faults_of_xml_are_named(desk, content, message):
     with pytest.raises(DataError, match=message):
@@ -137,10 +168,9 @@ def test_faults_of_xml_are_named(desk, content, message):
 
 
 def test_sgml_may_have_bare_signs_and_segments_of_any_layout(desk):
-    content = (
-        '<srcset>\r\n<seg id="1">a < b & <i x="<">c</i> &amp;lt; R&D</seg><SEG id=2/>\r\n<seg>d\r\ne</seg></srcset>'
-    )
-    assert desk.src(path_sgm=desk.write("a", content)) == ["a < b & c &lt; R&D", "", "d e"]
+    content = '<srcset>\r\n<seg id="1">a < b & <i x="<">c</i><br/> &amp;lt; <URL></seg>'
+    content += "<SEG id=2/>\r\n<seg>d\r\ne</seg></srcset>"
+    assert desk.src(path_sgm=desk.write("a", content)) == ["a < b & c &lt; <URL>", "", "d e"]
     with pytest.raises(DataError, match="ends before its last tags"):
         desk.open(path_sgm=desk.write("cut", content.removesuffix("</srcset>")))
     with pytest.raises(DataError, match=re.escape("a has 3 lines but b has 1")):

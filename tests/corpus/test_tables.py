@@ -132,7 +132,7 @@ def test_a_dataset_is_read_as_it_was_selected(desk):
     for table, message in (
         (datasets.DatasetDict(train=dataset), "Choose one split"),
         (dataset.with_transform(dict), "with_transform"),
-        (dataset.to_iterable_dataset(), "not IterableDataset"),
+        (dataset.to_iterable_dataset(), "not datasets.IterableDataset"),
         (pd.DataFrame({"x": ["a", 1]}), "Give its values one type"),
         (pd.DataFrame({"y": ["a"]}), "no column 'x' among"),
     ):

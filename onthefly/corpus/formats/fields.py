@@ -80,6 +80,12 @@ def brief(value: Any, most: int = 120) -> str:
     return shown if len(shown) <= most else f"{shown[:most]}…"
 
 
+def strings_in(value: Any, field: str) -> int:
+    """How many are joined into the text of a field. Raises `BadRecord`."""
+    found = _field(value, field)
+    return len(found) if isinstance(found, list) else 1
+
+
 def _field(value: Any, field: str, rest: str | None = None) -> Any:
     """Follow a dotted name. In a list, a number picks one item and a name picks that field of every item."""
     rest = field if rest is None else rest

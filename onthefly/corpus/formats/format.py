@@ -85,6 +85,7 @@ class OpenFile(Protocol):
     longest: int  # `max_line_bytes`
     most_unpacked: int  # `max_unpacked_bytes`, for a format that unpacks its content itself
     head: bytes  # the start of the text, once reading has begun
+    direction: str  # such as "en to de", set by a format that knows. Shards that differ in it get a warning
 
     def chunks(self) -> Iterator[bytes]:
         """The content as UTF-8, unchecked and cut anywhere."""

@@ -2,10 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from onthefly.corpus.formats.fields import ObjectFormat
+from onthefly.corpus.formats.fields import ObjectFormat, strings_in
 from onthefly.corpus.formats.format import (
     BadRecord,
     FileFormat,
@@ -31,21 +32,34 @@ class JsonLines(ObjectFormat, FileFormat):
     def records(self, file: OpenFile) -> Records:
         from onthefly.corpus.formats.parsers.json_scan import scan_json
 
-        filled, fields = 0, self.plain_fields
+        first: list[bytes] = []  # the lines that are not blank, until there are several
+        fields = self.plain_fields
         for lines in file.line_blocks(file.most_records):
-            if filled < 2:
-                filled += len([*islice((line for line in lines.lines() if line.text.strip() or line.too_long), 2)])
+            if len(first) < 2:
+                first += islice((line.text for line in lines.lines() if line.text.strip() or line.too_long), 2)
             if fields:
                 yield scan_json(lines, *fields, lambda line: next(parse_lines([line], self.parse)))
             else:
                 yield from parse_lines(lines.lines(), self.parse)
-        by_number = any(field.partition(".")[0].isdecimal() for field in self.named_fields())
-        if filled == 1 and re.match(rb"\s*\[\s*\{", file.head) and not by_number:
-            raise DataError(f"{file.label} has a single line, which holds a list of objects.")
+        if len(first) == 1:
+            self._check_only_line(first[0], file)
 
     def parse(self, number: int, line: bytes) -> Record:
         """The record of one line. Reading in bulk leaves every doubtful line to this."""
         return self.record_of(number, _load_json(line))
+
+    def _check_only_line(self, line: bytes, file: OpenFile) -> None:
+        """It may well be a whole corpus that was saved as one value."""
+        by_number = any(field.partition(".")[0].isdecimal() for field in self.named_fields())
+        if re.match(rb"\s*\[\s*\{", file.head) and not by_number:
+            raise DataError(f"{file.label} has a single line, which holds a list of objects.")
+        with suppress(BadRecord):  # which is reported as a bad line
+            if self.src_field and (count := strings_in(_load_json(line), self.src_field)) > 1:
+                file.warn(
+                    "joined",
+                    f"has a single line, so the {count:,} strings of {self.src_field} make one example. "
+                    "If each is an example, save one object a line, or one array of records for path_json.",
+                )
 
 
 def _load_json(line: bytes) -> Any:

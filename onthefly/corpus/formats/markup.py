@@ -3,32 +3,41 @@
 import html
 import re
 from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
 
+from onthefly.corpus.formats.fields import FormatWithNumbers, as_number, brief
 from onthefly.corpus.formats.format import (
     NOT_UTF8,
+    BadRecord,
     FileFormat,
     OpenFile,
     Paths,
     Record,
     RecordBlock,
     Records,
+    judged,
     most_held,
 )
 from onthefly.errors import DataError
 
+if TYPE_CHECKING:
+    from onthefly.corpus.formats.parsers.xml_units import Unit
+
 _SEGMENT_TAG = re.compile(rb"<(/?)seg(?:\s[^<>]*?)?(/?)>", re.IGNORECASE)
-_INLINE_TAG = re.compile(r"""</?[A-Za-z][\w:-]*+(?:\s++[\w:-]++=(?:"[^"]*+"|'[^']*+'))*+\s*+/?>""")
+_INLINE_TAG = re.compile(r"""</?([A-Za-z][\w:-]*+)(?:\s++[\w:-]++=(?:"[^"]*+"|'[^']*+'))*+\s*+/?>""")
 _ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[\da-fA-F]{1,6});")
 _SET_TAG = re.compile(rb"<(/?)(?:src|ref|tst)set\b", re.IGNORECASE)
 
 
-class Xml(FileFormat):
+class Xml(FormatWithNumbers, FileFormat):
     key = "path_xml"
     order = 9
     borrowed = ("src_lang", "tgt_lang")
 
     path_xml: Paths | None = None
-    """TMX, XLIFF 1.2 or 2, or WMT's XML. Inline markup gives its text, without native code."""
+    """TMX, XLIFF 1.2 or 2, or WMT's XML. Inline markup gives its text, without native code. `fields` takes a
+    unit's attributes, and in TMX also its `prop` elements by their `type`."""
     src_lang: str = ""
     """The source's language, where `path_xml` leaves a choice. `en` matches `en-US`. Transforms get it too."""
     tgt_lang: str = ""
@@ -47,22 +56,31 @@ class Xml(FileFormat):
             units = batch[: file.most_records and file.most_records - count]
             pairs = list(map(languages.sides, units))
             count, lacking = count + len(units), lacking + pairs.count((None, None))
+            file.direction = languages.direction
             if lacking:
                 file.warn("sides", f"has units that lack a side, {lacking:,} in all. They count as empty examples.")
-            yield _block([unit[0] for unit in units], pairs, file.longest)
+            yield self._block(units, pairs, file.longest)
         if lacking == count > 0:
             raise DataError(f"no unit of {file.label} has both sides. {languages.explain()}")
 
+    def _block(self, units: "list[Unit]", pairs: list[tuple[str | None, str | None]], longest: int) -> RecordBlock:
+        import numpy as np
 
-def _block(lines: list[int], pairs: list[tuple[str | None, str | None]], longest: int) -> RecordBlock:
-    import numpy as np
+        from onthefly.corpus.formats.parsers.blocks import block_of
 
-    from onthefly.corpus.formats.parsers.blocks import block_of
+        def judge(row: int) -> Record:
+            (line, attributes, *_), texts = units[row], [text.encode() for text in pairs[row] if text]
+            return judged(partial(self._record, texts), line, attributes, longest) if texts else Record(line)
 
-    def judge(row: int) -> Record:
-        return Record(lines[row], too_long=pairs[row][0] is not None)
+        lines = np.array([unit[0] for unit in units], np.int64)
+        numbers = [[unit[1].get(str(name)) for unit in units] for name in self.fields.values()]
+        return block_of(lines, list(zip(*pairs, strict=True)), numbers, judge, longest)
 
-    return block_of(np.array(lines, np.int64), list(zip(*pairs, strict=True)), [], judge, longest)
+    def _record(self, texts: list[bytes], line: int, attributes: dict[str, str]) -> Record:
+        names = list(map(str, self.fields.values()))
+        if missing := [name for name in names if name not in attributes]:
+            raise BadRecord(f"no attribute or property {missing[0]} (only {brief(list(attributes))}). Check `fields`")
+        return Record(line, texts, [as_number(attributes[name], name) for name in names])
 
 
 class Sgml(FileFormat):
@@ -91,12 +109,18 @@ class Sgml(FileFormat):
     def records(self, file: OpenFile) -> Records:
         for number, content in _segments(file):
             try:
-                text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _INLINE_TAG.sub("", content.decode()))
+                text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _without_tags(content.decode()))
             except UnicodeDecodeError:
                 yield Record(number, fault=NOT_UTF8)
             else:
                 kept = text.strip(" \t\n").encode()
                 yield Record(number, too_long=True) if len(kept) > file.longest else Record(number, [kept])
+
+
+def _without_tags(text: str) -> str:
+    """A tag that is never closed, such as <unk> or <URL>, is text."""
+    closed = {tag[1].lower() for tag in _INLINE_TAG.finditer(text) if tag[0].startswith("</")}
+    return _INLINE_TAG.sub(lambda tag: "" if tag[0].endswith("/>") or tag[1].lower() in closed else tag[0], text)
 
 
 def _segments(file: OpenFile) -> Iterator[tuple[int, bytes]]:

@@ -22,7 +22,7 @@ class OpenSource:
     def __init__(self, finder: Finder, source: ByteSource, longest: int, most_records: int | None) -> None:
         self.label, self.most_records, self.longest = source.label, most_records, longest
         self.most_unpacked, self.head = finder.most_unpacked(source), b""
-        self._finder, self._source = finder, source
+        self._finder, self._source, self.direction = finder, source, ""
         self._warnings: dict[str, str] = {}
 
     def write_to(self, shard: ShardWriter, format: FileFormat, document: int = 0) -> None:
@@ -37,6 +37,7 @@ class OpenSource:
             self.warn(other.name, other.advice)
         for kind, message in self._warnings.items():
             shard.warn(self.label, kind, message)
+        shard.direction = self.direction
 
     def warn(self, kind: str, message: str) -> None:
         self._warnings[kind] = message

@@ -40,6 +40,7 @@ class ShardWriter:
         self.size = self._bad = self._long = self._copied = 0
         self._fault, self._started = "", False
         self._warnings: dict[str, str] = {}
+        self.direction = ""
 
     def warn(self, label: str, kind: str, message: str) -> None:
         self._warnings[kind] = f"{label} {message}"
@@ -84,6 +85,7 @@ class ShardWriter:
             long=self._long,
             fault=self._fault,
             warnings=self._warnings,
+            direction=self.direction,
             digests=[digest.hexdigest() for digest in self._hashes],
             raw_digest=None if self._flat else self._raw_hash.hexdigest(),
             running=self._running,
@@ -176,9 +178,15 @@ class ShardWriter:
 def report_warnings(name: str, notes: Iterable[Mapping[str, Any]]) -> None:
     """Log what the writers of a corpus's shards have noted, once for each kind."""
     found: dict[str, list[str]] = {}
+    directions: dict[str, str] = {}
     for note in notes:
+        if direction := note.get("direction"):
+            directions.setdefault(direction, f"{note['about']} goes from {direction}")
         for kind, message in note.get("warnings", {}).items():
             found.setdefault(kind, []).append(message)
+    if len(directions) > 1:
+        one, other, *_ = directions.values()
+        found["directions"] = [f"{one}, but {other}. Set src_lang and tgt_lang, or give each direction a corpus."]
     for first, *others in found.values():
         more = f" The like holds for {counted(len(others), 'other file')}." if others else ""
         log.warning('corpus "%s": %s%s', name, first, more)

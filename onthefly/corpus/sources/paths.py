@@ -72,6 +72,8 @@ class Finder:
         if _MEMBER_SIGN.search(source.label):
             raise DataError(f"{source.label} is an archive inside an archive. Unpack the outer one first.")
         labels = [member.label for member in self.members(source)]
+        if f"{source.label}::xl/workbook.xml" in labels:
+            raise DataError(f"{source.label} is an Excel file. Save it as CSV, and use path_csv.")
         names = _some([label.removeprefix(f"{source.label}::") for label in labels])
         raise DataError(f"{source.label} is an archive that holds {names}. Choose members, as in {labels[0]}")
 

@@ -16,8 +16,10 @@ from onthefly.options import Many
 LINES_TO_COUNT_COLUMNS = 100
 _LINES_OF_A_TITLE = 6
 _USUAL_NAME = re.compile(
-    r"(?i)|id|text|(src|tgt|trg|source|target)\w*|translation|(?-i:[a-z]{2}|[A-Z]{2})([-_]\w{2,4})?"
+    r"(?i)|id|text|input|output|prompt|completion|response|question|answer|translation"
+    r"|(src|tgt|trg|source|target)\w*|(?-i:[a-z]{2}|[A-Z]{2})([-_]\w{2,4})?"
 )
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 Row = tuple[int, list[str]]  # a line's number and its cells
 
 
@@ -75,8 +77,7 @@ class ColumnFormat(FormatWithNumbers, FileFormat):
         places = [_place(column, names, start, file.label) for column in self._chosen]
         texts = places[: self.sides]
         _warn_of_header(start[bool(names) : _LINES_OF_A_TITLE], texts, bool(names), file)
-        if names and not names[texts[0]]:
-            file.warn("index", f"has no name for column {texts[0] + 1}, which may number the rows. Check `columns`.")
+        _warn_of_numbers(start[bool(names) :], texts[0], file)
         complaint = "{:,} tab-separated fields instead of {:,}. Check its tabs and `columns`"
         if self.between_cells != "\t":
             complaint = "{:,} fields instead of {:,}. Check its delimiters, `delimiter` and `columns`"
@@ -118,8 +119,16 @@ def _warn_of_header(rows: list[Row], places: list[int], has_header: bool, file: 
             return
 
 
+def _warn_of_numbers(rows: list[Row], place: int, file: OpenFile) -> None:
+    """Ids, scores and the index of pandas often come first. The top row may be a header that nobody declared."""
+    sources = [cells[place].strip() for _, cells in rows if place < len(cells)]
+    if sources and all(map(_NUMBER.fullmatch, sources[1:] or sources)):
+        file.warn("numbers", f"begins with only numbers in column {place + 1}, the source. Check `columns`.")
+
+
 def _are_names(cells: list[str]) -> bool:
-    return len(set(cells)) == len(cells) and any(cells) and all(map(_USUAL_NAME.fullmatch, cells))
+    usual = all(map(_USUAL_NAME.fullmatch, cells)) or ("English" in cells and all(map(str.isalpha, cells)))
+    return usual and any(cells) and len(set(cells)) == len(cells)
 
 
 def _place(column: int | str, names: list[str], start: list[Row], label: str) -> int:

@@ -80,8 +80,10 @@ def _parts(arrow: Any, table: Any, fields: Mapping[str, bool]) -> Parts:
         table = arrow.Table.from_pandas(frame[columns_for(fields, list(frame))].copy(), preserve_index=False)
     elif isinstance(table, arrow.Table | arrow.RecordBatch):
         table = arrow.table(table).select(columns_for(fields, table.column_names))
+    elif isinstance(table, dict):  # as a DatasetDict arrives here
+        raise ValueError(f"table is a dict of {brief(list(table))}. Choose one split, or make a frame of its columns")
     else:
-        found = f"a dict of {brief(list(table))}. Choose one split" if isinstance(table, dict) else type(table).__name__
+        found = f"{type(table).__module__.partition('.')[0]}.{type(table).__name__}".removeprefix("builtins.")
         raise ValueError(f"table must be a datasets.Dataset, an Arrow table or a pandas frame, not {found}")
     step = _rows_in_a_part(table)
     return lambda: (table.slice(first, step) for first in range(0, len(table), step))

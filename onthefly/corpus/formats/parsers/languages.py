@@ -21,11 +21,16 @@ class LanguageChoice:
 
     def sides(self, unit: Unit) -> tuple[str | None, str | None]:
         """None for both, if the unit lacks either."""
-        self._line, languages, texts, source, directed = unit
+        self._line, _, languages, texts, source, directed = unit
         src, tgt = self._places(languages, source, directed)
         if src is None or tgt is None or not (texts[src] and texts[tgt]):
             return None, None
         return texts[src], texts[tgt]
+
+    @property
+    def direction(self) -> str:
+        """Without regions, and empty until both languages are known."""
+        return " to ".join(name.partition("-")[0] for name in self._wanted) if all(self._wanted) else ""
 
     def explain(self) -> str:
         return f"It has the languages {brief(sorted(self._seen))}. Check src_lang, tgt_lang and its translations."
@@ -35,7 +40,7 @@ class LanguageChoice:
         if len(self._seen) < 100:
             self._seen.update(languages)
         if directed:
-            return self._direction(*languages)
+            return self._directed_places(*languages)
         if not self._wanted[0] and not (source == self._wanted[1] or _is_variant(source, self._wanted[1])):
             self._wanted[0] = source
         places = [self._place(languages, side) for side in (0, 1)]
@@ -69,7 +74,7 @@ class LanguageChoice:
         self._wanted[side] = others.pop()
         return self._place(languages, side)
 
-    def _direction(self, source: str, target: str) -> Places:
+    def _directed_places(self, source: str, target: str) -> Places:
         """The file's own direction, unless the keys plainly ask for the opposite."""
 
         def fits(*pair: str) -> bool:

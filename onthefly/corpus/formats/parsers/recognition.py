@@ -58,8 +58,10 @@ def _markup(text: str) -> OtherFormat | None:
 
 def _json(text: str) -> OtherFormat | None:
     first, _, rest = text.strip().partition("\n")
-    if re.match(r'\s*\[\s*\{\s*"', text) and not (rest and _is_json(first)):
+    if re.match(r'\s*\[\s*[{\[]\s*"', text) and not (rest and _is_json(first)):
         return OtherFormat("one JSON array", "path_json")
+    if re.match(r'\s*\[\s*\n\s*"', text):
+        return OtherFormat("a JSON list of strings", "Save one string a line for path_src, or pass the list as `src`")
     if re.match(r'\[?\s*\{\s*"[^"]*"\s*:', first) and (not rest or _is_json(first)):
         return OtherFormat("JSON lines", "path_jsonl")
     if re.match(r'\s*\{\s*\n\s*"[^"]*"\s*:', text):
@@ -80,7 +82,7 @@ def _columns(text: str, own: str | None) -> OtherFormat | None:
     if fits and own != ",":  # commas may fit by chance, as decimal ones do
         return None
     for delimiter, name in _DELIMITERS.items():
-        if delimiter != own and len(rows := _rows(text, delimiter)) > fits:
+        if delimiter not in (own or "") and len(rows := _rows(text, delimiter)) > fits:
             unquoted = delimiter in ("\t", " ||| ")
             key = "path_tsv" if unquoted else "path_csv"
             option = "" if delimiter in "\t," else f' and `delimiter: "{delimiter}"`'

@@ -10,10 +10,16 @@ from onthefly.importing import without_collection
 
 MOST_DEPTH = 100
 _NATIVE_CODE = {"bpt", "ept", "it", "ph", "ut"}
+_REMEDIES = {
+    expat.errors.XML_ERROR_BAD_CHAR_REF: "XML forbids control characters: remove it",
+    expat.errors.XML_ERROR_JUNK_AFTER_DOC_ELEMENT: "Give each document a file",
+    expat.errors.XML_ERROR_MISPLACED_XML_PI: "Remove what stands before <?xml",
+}
+_USUAL_REMEDY = "Check the encoding, remove control characters, and write & and < in text as &amp; and &lt;"
 Attributes = dict[str, str]
-# Its line, its languages, a text for each, the language that the file calls the source, and whether the texts are a
-# source and its target whatever their languages. A class would cost a tenth of the time.
-Unit = tuple[int, tuple[str, ...], list[str], str, bool]
+# Its line, its attributes, its languages, a text for each, the language that the file calls the source, and whether the
+# texts are a source and its target whatever their languages. A class would cost a tenth of the time.
+Unit = tuple[int, Attributes, tuple[str, ...], list[str], str, bool]
 
 
 class _Dialect:
@@ -21,6 +27,7 @@ class _Dialect:
 
     def __init__(self, units: list[Unit]) -> None:
         self.units, self.source, self.language, self.line = units, "", "", 0
+        self.attributes: Attributes = {}
 
     def start(self, name: str, parent: str, attributes: Attributes, line: int) -> bool:
         raise NotImplementedError
@@ -33,27 +40,36 @@ class _Dialect:
 
 
 class _Tmx(_Dialect):
+    """A unit's `prop` elements count among its attributes."""
+
     def __init__(self, units: list[Unit]) -> None:
         super().__init__(units)
         self.languages: list[str] = []
         self.texts: list[str] = []
+        self.property = ""
 
     def start(self, name: str, parent: str, attributes: Attributes, line: int) -> bool:
         if name == "tuv":
             self.language = attributes.get("xml:lang") or attributes.get("lang", "")
         elif name == "tu":
-            self.line, self.languages, self.texts = line, [], []
+            self.line, self.attributes, self.languages, self.texts = line, attributes, [], []
+        elif name == "prop" and parent == "tu":
+            self.property = attributes.get("type", "")
+            return True
         elif name == "header":
             self.source = attributes.get("srclang", "").replace("*all*", "")
         return name == "seg"
 
     def text(self, name: str, text: str) -> None:
-        self.languages.append(self.language)
-        self.texts.append(text)
+        if name == "prop":
+            self.attributes[self.property] = text
+        else:
+            self.languages.append(self.language)
+            self.texts.append(text)
 
     def end(self, name: str) -> None:
         if name == "tu":
-            self.units.append((self.line, tuple(self.languages), self.texts, self.source, False))
+            self.units.append((self.line, self.attributes, tuple(self.languages), self.texts, self.source, False))
 
 
 class _Xliff(_Dialect):
@@ -63,7 +79,7 @@ class _Xliff(_Dialect):
 
     def start(self, name: str, parent: str, attributes: Attributes, line: int) -> bool:
         if name in self.UNITS:
-            self.line, self.texts = line, ["", ""]
+            self.line, self.attributes, self.texts = line, attributes, ["", ""]
         elif name in ("xliff", "file"):
             self.source = attributes.get("source-language") or attributes.get("srcLang", self.source)
             self.language = attributes.get("target-language") or attributes.get("trgLang", self.language)
@@ -74,7 +90,7 @@ class _Xliff(_Dialect):
 
     def end(self, name: str) -> None:
         if name in self.UNITS:
-            self.units.append((self.line, (self.source, self.language), self.texts, self.source, True))
+            self.units.append((self.line, self.attributes, (self.source, self.language), self.texts, self.source, True))
 
 
 class _Wmt(_Dialect):
@@ -82,28 +98,28 @@ class _Wmt(_Dialect):
 
     def __init__(self, units: list[Unit]) -> None:
         super().__init__(units)
-        self.segments: dict[str, tuple[int, list[str], list[str]]] = {}
+        self.segments: dict[str, tuple[int, Attributes, list[str], list[str]]] = {}
         self.side, self.id, self.count = "", "", 0
 
     def start(self, name: str, parent: str, attributes: Attributes, line: int) -> bool:
         if name == "seg":
             self.count += 1
-            self.id, self.line = attributes.get("id", str(self.count)), line
+            self.id, self.line, self.attributes = attributes.get("id", str(self.count)), line, attributes
         elif parent == "doc":
             self.side, self.language, self.count = name, attributes.get("lang", ""), 0
             self.source = self.language if name == "src" else self.source
         return name == "seg" and self.side in ("src", "ref")
 
     def text(self, name: str, text: str) -> None:
-        _, languages, texts = self.segments.setdefault(self.id, (self.line, [], []))
+        _, attributes, languages, texts = self.segments.setdefault(self.id, (self.line, {}, [], []))
+        attributes.update(self.attributes | attributes)  # like the text, those of the first reference count
         languages.append(self.language)
         texts.append(text)
 
     def end(self, name: str) -> None:
         if name == "doc":
-            self.units += (
-                (line, tuple(names), texts, self.source, False) for line, names, texts in self.segments.values()
-            )
+            for line, attributes, languages, texts in self.segments.values():
+                self.units.append((line, attributes, tuple(languages), texts, self.source, False))
             self.segments = {}
 
 
@@ -153,12 +169,9 @@ class XmlReader:
         except DataError as error:
             return error
         except expat.ExpatError as error:
-            remedy = (
-                "Check the encoding, and write & and < in text as &amp; and &lt;" if chunk else "Fetch the whole file"
-            )
-            return self._error(
-                f"not valid XML ({expat.ErrorString(error.code)}: character {error.offset + 1:,}). {remedy}"
-            )
+            reason = expat.ErrorString(error.code)
+            remedy = _REMEDIES.get(reason, _USUAL_REMEDY if chunk else "Fetch the whole file")
+            return self._error(f"not valid XML ({reason}: character {error.offset + 1:,}). {remedy}")
         except (ValueError, LookupError) as error:
             return self._error(f"{error}. Save the file as UTF-8")
         return None
