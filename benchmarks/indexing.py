@@ -156,9 +156,11 @@ def measure_format(name: str, rows: list[tuple[str, ...]], megabytes: int, repea
             keys = write(path, repeated(rows, size))
             work = partial(index, path, Path(folder), f"path_{name.partition('.')[0]}", **keys)
             work()  # which loads the kernels
-            bare = median_of(repeats, partial(parse_bare, path))[1]
-            results.append((median_of(repeats, work)[1], peak_bytes(work)))
-    (small, small_peak), (ours, peak) = results
+            # In turn, so that a busy spell of the machine slows both.
+            turns = [[median_of(1, each)[1] for each in (partial(parse_bare, path), work)] for _ in range(repeats)]
+            bare, ours = map(median, zip(*turns, strict=True))
+            results.append((ours, peak_bytes(work)))
+    (small, small_peak), (_, peak) = results
     against = (
         f"{bare / ours:.2f} of gzip's speed" if name.endswith(".gz") else f"{ours / bare:.2f} of the parser's time"
     )

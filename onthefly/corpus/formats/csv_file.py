@@ -158,9 +158,8 @@ def _block(numbers: list[int], rows: Rows, chosen: ChosenColumns, longest: int) 
     fitting: list[Any] = rows
     if not all(rows) or set(map(len, fitting)) != {width}:
         fitting = [row if row and len(row) == width else unfit for row in rows]
-    texts, values = (
-        [list(map(itemgetter(place), fitting)) for place in group] for group in (chosen.texts, chosen.numbers)
-    )
+    texts = [map(itemgetter(place), fitting) for place in chosen.texts]
+    values = [list(map(itemgetter(place), fitting)) for place in chosen.numbers]
     places = np.array(numbers, np.int64)
     block = block_of(places, texts, values, lambda row: judged(record_of, numbers[row], rows[row], longest), longest)
     rows.clear()  # the reader still holds the list

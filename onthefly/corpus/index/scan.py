@@ -38,6 +38,10 @@ def scan(chunks: Chunks, label: str, longest: int, most_lines: int | None) -> It
             return
 
 
+def has_line_end(text: Array) -> bool:
+    return bool(_count_lines(text))
+
+
 def line_ends(text: bytes) -> Array:
     """The position after each LF."""
     content = np.frombuffer(text, np.uint8)

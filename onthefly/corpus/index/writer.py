@@ -12,7 +12,7 @@ from onthefly.corpus.formats.format import NOT_UTF8, Record, RecordBlock
 from onthefly.corpus.formats.parsers.blocks import joined
 from onthefly.corpus.formats.parsers.recognition import HEAD_BYTES, other_format
 from onthefly.corpus.index.flattening import flattened
-from onthefly.corpus.index.scan import BAD, LF, LONG, Block, line_ends
+from onthefly.corpus.index.scan import BAD, LF, LONG, Block, has_line_end, line_ends
 from onthefly.corpus.index.shard import FLAG_SHIFT, bad_line, where_in
 from onthefly.kernels.instructions import copy_sixteen
 from onthefly.kernels.kernel import Array, kernel
@@ -137,7 +137,7 @@ class ShardWriter:
         offsets = offsets_of(np.column_stack([side.lengths for side in sides]).ravel() + 1)
         text = np.empty(offsets[-1], np.uint8)
         for number, (side, digest) in enumerate(zip(sides, self._hashes, strict=True)):
-            flat = flattened(side, self._running) if self._running or (side.values == LF).any() else side
+            flat = flattened(side, self._running) if self._running or has_line_end(side.values) else side
             self._flat = self._flat and (flat is side or np.array_equal(flat.values, side.values))
             digest.update(_as_lines(flat).data)
             _scatter(side.values, side.offsets, offsets[number : -1 : len(sides)].copy(), _NEVER_IN_UTF8, text)

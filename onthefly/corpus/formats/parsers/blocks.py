@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -16,7 +16,7 @@ Judge = Callable[[int], Record]  # given a row of the block
 
 
 def block_of(
-    places: Array, texts: Sequence[Sequence[Any]], numbers: Sequence[Sequence[Any]], judge: Judge, longest: int = 0
+    places: Array, texts: Sequence[Iterable[Any]], numbers: Sequence[Sequence[Any]], judge: Judge, longest: int = 0
 ) -> RecordBlock:
     """From columns of Python values."""
     doubtful = np.zeros(len(places), bool)
@@ -54,7 +54,7 @@ def floats(values: Sequence[Any]) -> Array:
 
 def joined(rows: Sequence[bytes]) -> Ragged:
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-    return Ragged.from_lengths(np.frombuffer(bytearray(b"".join(rows)), np.uint8), lengths)
+    return Ragged.from_lengths(np.frombuffer(bytearray().join(rows), np.uint8), lengths)
 
 
 def decoded(chunks: Iterator[bytes]) -> Iterator[str]:
@@ -69,7 +69,7 @@ def _float(value: Any) -> float:
         return math.nan
 
 
-def _encoded(values: Sequence[Any], doubtful: Array) -> Ragged:
+def _encoded(values: Iterable[Any], doubtful: Array) -> Ragged:
     """Marks each value that is no valid string, and leaves its row empty."""
     rows: list[bytes] = []
     rest = iter(values)

@@ -6,8 +6,15 @@ from onthefly.tokens.ragged import Ragged
 
 def all_utf8(texts: Ragged) -> bool:
     """Whether each row is valid by itself: all are valid together, and none begins within a character."""
-    starts = texts.offsets[texts.offsets < len(texts.values)]
-    return is_utf8(texts.values) and not (texts.values[starts] & 0xC0 == 0x80).any()
+    return is_utf8(texts.values) and not _splits_a_character(texts.values, texts.offsets)
+
+
+@kernel
+def _splits_a_character(text: Array, cuts: Array) -> bool:
+    wrong = False
+    for at in cuts:
+        wrong |= _byte(text, at) & 0xC0 == 0x80
+    return wrong
 
 
 @kernel
