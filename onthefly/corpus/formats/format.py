@@ -85,6 +85,7 @@ class OpenFile(Protocol):
     most_records: int | None  # what is left of `max_lines`. No more are taken, so only looking ahead must heed it
     most_unpacked: int  # `max_unpacked_bytes`, for a format that unpacks its content itself
     head: bytes  # the start of the text, once reading has begun
+    direction: str  # such as "en to de", set by a format that knows. Shards that differ in it get a warning
 
     def chunks(self) -> Iterator[bytes]:
         """The content as UTF-8, unchecked and cut anywhere."""

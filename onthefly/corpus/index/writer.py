@@ -12,14 +12,16 @@ from onthefly.corpus.formats.format import NOT_UTF8, Record, RecordBlock
 from onthefly.corpus.formats.parsers.blocks import joined
 from onthefly.corpus.formats.parsers.recognition import HEAD_BYTES, other_format
 from onthefly.corpus.index.flattening import flattened
-from onthefly.corpus.index.scan import BAD, LF, LONG, Block, line_ends
+from onthefly.corpus.index.scan import BAD, LF, LONG, Block, has_line_end, line_ends
 from onthefly.corpus.index.shard import FLAG_SHIFT, bad_line, where_in
+from onthefly.kernels.instructions import copy_sixteen
 from onthefly.kernels.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
 _BATCH_BYTES = 1 << 20
+_NEVER_IN_UTF8 = 0xFF
 
 
 class ShardWriter:
@@ -39,6 +41,7 @@ class ShardWriter:
         self.size = self._bad = self._long = self._copied = 0
         self._fault, self._started = "", False
         self._warnings: dict[str, str] = {}
+        self.direction = ""
 
     def warn(self, label: str, kind: str, message: str) -> None:
         self._warnings[kind] = f"{label} {message}"
@@ -84,6 +87,7 @@ class ShardWriter:
             long=self._long,
             fault=self._fault,
             warnings=self._warnings,
+            direction=self.direction,
             digests=[digest.hexdigest() for digest in self._hashes],
             bytes=self._bytes,
             raw_digest=None if self._flat else self._raw_hash.hexdigest(),
@@ -136,15 +140,13 @@ class ShardWriter:
         offsets = offsets_of(np.column_stack([side.lengths for side in sides]).ravel() + 1)
         text = np.empty(offsets[-1], np.uint8)
         for number, (side, digest) in enumerate(zip(sides, self._hashes, strict=True)):
-            flat = flattened(side, self._running) if self._running or (side.values == LF).any() else side
+            flat = flattened(side, self._running) if self._running or has_line_end(side.values) else side
             self._flat = self._flat and (flat is side or np.array_equal(flat.values, side.values))
-            digest.update(flat.framed([], [LF]).values.data)
+            digest.update(_as_lines(flat).data)
             self._bytes[number] += len(flat.values) + len(flat)
-            _scatter(side.values, side.offsets, offsets[number : -1 : len(sides)].copy(), text)
-        lasts = offsets[1:] - 1
-        text[lasts] = 0xFF  # which UTF-8 never holds
+            _scatter(side.values, side.offsets, offsets[number : -1 : len(sides)].copy(), _NEVER_IN_UTF8, text)
         self._raw_hash.update(text.data)
-        text[lasts] = LF
+        text[offsets[1:] - 1] = LF
         self._copy(text, offsets[1:], flags.repeat(len(sides)))
 
     def _note_places(self, places: Array, document: int) -> None:
@@ -180,9 +182,15 @@ class ShardWriter:
 def report_warnings(name: str, notes: Iterable[Mapping[str, Any]]) -> None:
     """Log what the writers of a corpus's shards have noted, once for each kind."""
     found: dict[str, list[str]] = {}
+    directions: dict[str, str] = {}
     for note in notes:
+        if direction := note.get("direction"):
+            directions.setdefault(direction, f"{note['about']} goes from {direction}")
         for kind, message in note.get("warnings", {}).items():
             found.setdefault(kind, []).append(message)
+    if len(directions) > 1:
+        one, other, *_ = directions.values()
+        found["directions"] = [f"{one}, but {other}. Set src_lang and tgt_lang, or give each direction a corpus."]
     for first, *others in found.values():
         more = f" The like holds for {counted(len(others), 'other file')}." if others else ""
         log.warning('corpus "%s": %s%s', name, first, more)
@@ -194,10 +202,22 @@ def _first_rows(block: RecordBlock, count: int) -> RecordBlock:
     return RecordBlock(block.places[:count], sides, [numbers[:count] for numbers in block.numbers], others)
 
 
+def _as_lines(texts: Ragged) -> Array:
+    lines = np.empty(len(texts.values) + len(texts), np.uint8)
+    _scatter(texts.values, texts.offsets, texts.offsets[:-1] + np.arange(len(texts)), LF, lines)
+    return lines
+
+
 @kernel
-def _scatter(values: Array, offsets: Array, starts: Array, out: Array) -> None:
-    """Write each row of (`values`, `offsets`) to `out`, beginning at that row's entry of `starts`."""
+def _scatter(values: Array, offsets: Array, starts: Array, end: int, out: Array) -> None:
+    """Write each row of (`values`, `offsets`) and the byte `end` to `out`, from that row's entry of `starts` on."""
     for row in range(len(starts)):
-        source, target = values[offsets[row] : offsets[row + 1]], out[starts[row] :]
-        for i in range(len(source)):
-            target[i] = source[i]
+        source, target, size = offsets[row], starts[row], offsets[row + 1] - offsets[row]
+        if size < 16:
+            for i in range(size):
+                out[target + i] = values[source + i]
+        else:  # the last copy overlaps the one before it
+            for i in range(0, size - 16, 16):
+                copy_sixteen(values, source + i, out, target + i)
+            copy_sixteen(values, source + size - 16, out, target + size - 16)
+        out[target + size] = end
