@@ -1,5 +1,6 @@
 """A bucket: what a producer is asked for, and the batches that it sends back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -86,9 +87,10 @@ class Bucket:
     def __len__(self) -> int:
         return len(self.contents)
 
-    def select(self, batches: Array) -> "Bucket":
+    def select(self, batches: Sequence[int]) -> "Bucket":
         """The arrays of only these batches, with the contents of all."""
-        return replace(self, arrays={name: rows.select(batches) for name, rows in self.arrays.items()})
+        numbers = np.array(batches, np.int64)
+        return replace(self, arrays={name: rows.select(numbers) for name, rows in self.arrays.items()})
 
 
 def _by_corpus(corpus: Array, examples: Array | None, tokens: Array) -> Array:

@@ -53,6 +53,10 @@ class Pipeline:
         self._groups: dict[str, Array | None] = {}
         self._windows: dict[tuple[str, int], Windows] = {}
 
+    @property
+    def location(self) -> Location:
+        return self._location
+
     def size(self, name: str) -> int:
         """The units in one epoch."""
         groups = self.groups(name)

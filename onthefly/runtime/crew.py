@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 
 from onthefly.buckets.bucket import Bucket, Order
 from onthefly.chain.location import Location
@@ -33,7 +33,7 @@ class Crew:
         self.phases, self.check = phases, stream_check(phases)
         self._make_builder, self._rank, self._warm = make_builder, rank, False
         ready = phases.plan.ready.get(phases.split)  # a builder in this process takes it, with its location
-        self._location = ready._location if ready else Location()
+        self._location = ready.location if ready else Location()
         self._pool: Pool[Bucket] | None = None
         config = phases.plan.config
         if config.num_workers and phases.split == "train":
@@ -45,9 +45,13 @@ class Crew:
             yield share(portion, self._rank, state.updates.world_size)
 
     def build(self, orders: Iterable[Order], is_cancelled: Callable[[], bool]) -> Iterator[Bucket]:
+        orders = iter(orders)
+        if (order := next(orders, None)) is None:
+            return
+        orders = chain([order], orders)
         buckets = self._pool.map(orders, is_cancelled) if self._pool else self._build_here(orders, is_cancelled)
         if not self._warm:
-            with self._telling_of_delay():
+            with self._telling_of_delay(sum(stop - start for start, stop in order.spans.values())):
                 first = list(islice(buckets, 1))
             while first:
                 self._warm = True
@@ -77,9 +81,9 @@ class Crew:
             yield self._builder(order)
 
     @contextmanager
-    def _telling_of_delay(self) -> Iterator[None]:
+    def _telling_of_delay(self, size: int) -> Iterator[None]:
         done = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=[done], name="onthefly-delay", daemon=True)
+        watcher = threading.Thread(target=self._watch, args=[done, size], name="onthefly-delay", daemon=True)
         watcher.start()
         try:
             yield
@@ -87,12 +91,12 @@ class Crew:
             done.set()
             watcher.join()
 
-    def _watch(self, done: threading.Event) -> None:
+    def _watch(self, done: threading.Event, size: int) -> None:
         began, seen = time.monotonic(), Counter[str]()
         while not done.wait(SLOW_SECONDS / LOOKS):
             seen[_activity(next(iter(self._pool.locations() if self._pool else []), self._location))] += 1
             if seen.total() >= LOOKS:
-                activity, size = seen.most_common(1)[0][0], self.phases.plan.config.bucket_size
+                activity = seen.most_common(1)[0][0]
                 advice = "" if activity == STARTING else f" A bucket_size below {size:,} gives the first batch sooner."
                 seconds = time.monotonic() - began
                 log.warning(

@@ -8,24 +8,36 @@ from onthefly.errors import DataError
 
 def read_state(path: str | os.PathLike[str], key: str) -> dict[str, Any]:
     """torch loads the keys that it is asked for, so ask for those that the checkpoint has."""
-    from torch.distributed.checkpoint import FileSystemReader
-    from torch.distributed.checkpoint._nested_dict import unflatten_state_dict
-    from torch.distributed.checkpoint.state_dict_loader import _load_state_dict
+    from torch.distributed.checkpoint import DefaultLoadPlanner, FileSystemReader
 
-    reader = FileSystemReader(path)
+    reader, planner = FileSystemReader(path), DefaultLoadPlanner()
     try:
-        paths = reader.read_metadata().planner_data or {}
+        metadata = reader.read_metadata()
     except OSError as error:
         raise DataError(
             f"{path} is not a distributed checkpoint ({error}). Name the folder that torch wrote."
         ) from error
-    found = {
-        name.removesuffix(".stream_version"): len(paths[name]) - 1 for name in paths if name.endswith(".stream_version")
-    }
+    paths = metadata.planner_data or {}
+    found = {name.rpartition(".")[0]: parts[:-1] for name, parts in paths.items() if parts[-1] == "stream_version"}
     if key not in found:
         remedy = f"Pass one of these as key: {', '.join(found)}." if found else "It has none under any other."
         raise DataError(f'{path} has no loader state under the key "{key}". {remedy}')
-    inside = {name: parts[found[key] :] for name, parts in paths.items() if name.startswith(f"{key}.")}
-    values: dict[str, Any] = dict.fromkeys(inside)
-    _load_state_dict(values, reader, no_dist=True)
-    return unflatten_state_dict(values, inside)
+    depth = len(found[key])
+    values: dict[str, Any] = {name: None for name, parts in paths.items() if parts[:depth] == found[key]}
+    # The steps of torch's `load`, which would also wait for all other ranks.
+    planner.set_up_planner(values, metadata)
+    reader.set_up_storage_reader(metadata, True)
+    reader.read_data(planner.create_local_plan(), planner).wait()
+    return _nested({paths[name][depth:]: value for name, value in values.items()})
+
+
+def _nested(values: dict[tuple[Any, ...], Any]) -> dict[str, Any]:
+    state: dict[str, Any] = {}
+    for (*inside, leaf), value in values.items():
+        node = state
+        for part in inside:
+            node = node.setdefault(part, {})
+        node[leaf] = value
+    if isinstance(corpora := state["corpora"], dict):  # torch has taken format 1's list apart
+        state["corpora"] = [corpora[number] for number in sorted(corpora)]
+    return state

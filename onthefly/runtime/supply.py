@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onthefly.buckets.builder import Builder
+from onthefly.buckets.plan import Plan
 from onthefly.config.schema import Config
 from onthefly.runtime.crew import Crew
 from onthefly.runtime.dealer import Dealer
@@ -87,10 +88,8 @@ class SharedSupply(Supply):
     def __init__(self, phases: Phases, team: "Team", builds: bool, early: EarlyStart) -> None:
         from onthefly.runtime.sharing.exchange import Exchange
 
-        self.team, self.rank, config = team, team.rank, phases.plan.config
-        team.require_same(
-            fingerprint(phases.plan) | {key: str(getattr(config, key)) for key in ("device", "gpu_backend")}
-        )
+        self.team, self.rank = team, team.rank
+        team.require_same(_facts(phases.plan))
         builders = team.agree(builds, lambda offers: [rank for rank, offer in enumerate(offers) if offer])
         plan = replace(phases.plan, ready={})  # a pipeline of its own, as it builds in a thread
         crew = Crew(phases, partial(Builder.of, plan, phases.split), team.rank, early)
@@ -120,6 +119,17 @@ class SharedSupply(Supply):
         if sys.exception() is None:
             _part(self._dealer, self.team, None)
         self._stop()
+
+
+def _facts(plan: Plan) -> dict[str, Any]:
+    """More than a state's digests cover, since a rank's batches come with the fields of whichever rank built them."""
+    config = plan.config
+    return {
+        **fingerprint(plan),
+        **{key: getattr(config, key) for key in ("device", "gpu_backend", "rank_timeout", "dynamic_dict")},
+        "fields": {name: corpus.fields for name, corpus in config.data.items()},
+        "whether bucket_size is set": "bucket_size" in config.model_fields_set,
+    }
 
 
 def _part(dealer: Dealer, team: "Team", patience: float | None) -> None:

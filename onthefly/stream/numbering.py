@@ -1,10 +1,8 @@
 """Numbering the batches of successive buckets, and ending stages at their updates."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-
-import numpy as np
 
 from onthefly.buckets.bucket import Bucket, Order
 from onthefly.chain.tally import Tally
@@ -51,11 +49,11 @@ class Portion:
         taken = min(index - self.place.first, len(self.bucket))
         return replace(self.place, index=index, untaken=self.bucket.contents.examples(taken, len(self.bucket)))
 
-    def numbers(self, rank: int, world_size: int) -> np.ndarray:
+    def numbers(self, rank: int, world_size: int) -> Sequence[int]:
         """A rank's batches, by their numbers in the bucket."""
-        start = self.place.index
-        indexes = np.arange(start + (rank - start) % world_size, self.stop, world_size)
-        return (np.minimum(indexes, start - 1) if self.filler else indexes) - self.place.first
+        start, first = self.place.index, self.place.first
+        numbers = range(start + (rank - start) % world_size - first, self.stop - first, world_size)
+        return [start - 1 - first] * len(numbers) if self.filler else numbers
 
 
 def stream_check(phases: Phases) -> StreamCheck:

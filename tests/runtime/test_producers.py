@@ -113,7 +113,7 @@ def test_a_slow_first_bucket_names_its_step_and_the_remedy(tmp_path, monkeypatch
     monkeypatch.setattr("onthefly.runtime.crew.LOOKS", 5)
     with Loader(config({"news": numbered("a", 20)}, transforms=transforms, **keys)) as loader:
         next(loader)
-    assert 'mostly in the transform dawdle of corpus "news". A bucket_size below' in caplog.text
+    assert 'mostly in the transform dawdle of corpus "news". A bucket_size below 20 ' in caplog.text
 
 
 def test_a_bucket_that_kills_three_producers_stops_the_run_and_names_the_line(tmp_path):

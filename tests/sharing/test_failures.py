@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch.distributed as dist
 from jobs import run_ranks
-from streams import config, numbered, take
+from streams import config, numbered, take, write_lines
 
 import onthefly
 from onthefly import Loader
@@ -63,13 +63,13 @@ def test_a_rank_that_fails_in_its_loop_does_not_wait_for_the_others_to_close(pla
 
 def test_ranks_that_differ_are_named_at_the_start(plan):
     def work(rank):
-        cases = [{"size": 61}, {"batch_size": 4}, {"device": "cuda"}, {"gpu_backend": "gloo"}]
+        cases = [{"size": 61}, {"batch_size": 4}, {"device": "cuda"}, {"gpu_backend": "gloo"}, {"dynamic_dict": True}]
         configs = [settings(**keys if rank == 2 else {}) for keys in cases]
         return [error_of(partial(Loader, each, group=dist.group.WORLD)) for each in configs]
 
     first, *others = run_ranks(3, work)
     assert others == [first, first]
-    for error, named in zip(first, ['corpus "news"', "batching", "device", "gpu_backend"], strict=True):
+    for error, named in zip(first, ['corpus "news"', "batching", "device", "gpu_backend", "dynamic_dict"], strict=True):
         assert f"ranks 0 and 2 differ in: {named}" in error
 
 
@@ -111,6 +111,31 @@ def test_an_error_of_the_data_reaches_all_ranks_at_its_place():
     expected = until_the_error(Loader(faulty, 0, 3))
     assert '"news", line 37' in expected[0][0]
     assert run_ranks(3, lambda rank: until_the_error(Loader(faulty, group=dist.group.WORLD))) == [expected] * 3
+
+
+MIXING = """
+import os, threading, onthefly
+
+def mix(sources):
+    if sources[0].position > 40 and "FAILS" in os.environ and threading.current_thread().name == "onthefly-dealer":
+        raise OSError("stale file handle")
+    return onthefly.Mix({"news": 1}, lines=12)
+"""
+
+
+@pytest.mark.parametrize(("failing", "named"), [([1], "rank 1 cannot go on: mixing"), ([0, 1], "mixing")])
+def test_an_error_between_two_turns_ends_all_ranks_though_it_strikes_only_one(plan, tmp_path, failing, named):
+    mixed = open_plan(settings(mixing=f"{write_lines(tmp_path / 'mix.py', [MIXING])}:mix", rank_timeout=1.5))
+
+    def work(rank):
+        if rank in failing:
+            os.environ["FAILS"] = ""
+        with Loader(mixed, group=dist.group.WORLD) as loader:
+            error = error_of(lambda: take(loader))
+            dist.barrier()  # as a trainer waits for its checkpoint, without leaving
+            return error
+
+    assert all(error.startswith(named) and "stale file handle" in error for error in run_ranks(2, work, timeout=40))
 
 
 def test_a_pause_may_outlast_the_timeout_of_the_group(plan):

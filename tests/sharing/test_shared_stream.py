@@ -8,7 +8,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from jobs import follow, run_ranks
-from streams import config, numbered, signatures, take
+from shard_stores import web_store
+from streams import config, numbered, signatures, take, write_lines
 
 import onthefly
 from onthefly import Loader
@@ -21,14 +22,18 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 def plan_of(**keys):
     data = {"a": numbered("a", 70, weight=keys.pop("a", 1)), "b": numbered("b", 45, weight=keys.pop("b", 2))}
     base = {"transforms": ["tokendrop", "filtertoolong"], "src_seq_length": 5, "bucket_size": 30, "batch_size": 3}
-    plan = open_plan(config(data, **base | keys))
+    plan = open_plan(config(data, **{key: value for key, value in (base | keys).items() if value is not None}))
     if not plan.config.num_workers and plan.config.seed >= 0:
         take(Loader(plan, 0, 2), 1)  # the forks inherit the kernels
     return plan
 
 
 STEERED = [3, {"a": 5}, 1, {"b": 0.01}, {"a": 1}, 9, {"b": 4}, 2, {"a": 0}, 12]
+LM = {"model_task": "lm", "pack": 5, "batch_size": 2, "src_seq_length": 9, "epochs": 2, "schedule": [4]}
 CASES = {
+    "cut into rows": (LM | {"pack_mode": "split"}, [*STEERED, 30]),
+    "joined and cut, in one shape": (LM | {"pack_mode": "concat", "fixed_shape": True}, [*STEERED, 30]),
+    "buckets bounded by bytes": ({"bucket_size": None, "epochs": 2}, STEERED),
     "endless": ({}, [25]),
     "finite": ({"epochs": 1}, [20]),
     "fewer batches in a bucket than ranks": ({"epochs": 1, "bucket_size": 2, "queue_size": 1}, [25]),
@@ -41,6 +46,7 @@ CASES = {
 
 def test_batches_states_and_counts_are_those_of_a_rank_alone(monkeypatch):
     monkeypatch.setattr("onthefly.runtime.sharing.link.HEAD_BYTES", 2048)  # some messages are longer
+    monkeypatch.setattr("onthefly.stream.phases.BUCKET_BYTES", 400)
     plans = {name: (plan_of(**keys), script) for name, (keys, script) in CASES.items()}
 
     def work(rank):
@@ -50,6 +56,44 @@ def test_batches_states_and_counts_are_those_of_a_rank_alone(monkeypatch):
         return True
 
     assert run_ranks(3, work) == [True] * 3
+
+
+def test_ranks_with_a_bounded_cache_each_get_every_remote_line_once_however_they_steer(tmp_path):
+    with web_store(tmp_path / "served") as store:
+        for shard in range(8):
+            store.put(f"a/{shard}", "".join(f"a {line} {'x' * 400}\n" for line in range(30)).encode())
+        data = {"a": {"path_src": f"{store.url}/a/*", "shuffle_shards": 2}, "b": {"src": ["b"] * 45}}
+        keys = {"model_task": "lm", "src_vocab": write_lines(tmp_path / "vocab", "ab"), "max_unknown_rate": 1}
+        keys |= {"epochs": 1, "bucket_size": 30, "batch_size": 4}
+        alone = open_plan(config(data, **keys))
+        expected = [follow(Loader(alone, rank, 2), [*STEERED, {"a": 1}, 20]) for rank in range(2)]
+
+        def work(rank):
+            bounded = config(data, **keys, cache_dir=str(tmp_path / f"cache{rank}"), max_cache_bytes=70_000)
+            with Loader(bounded, group=dist.group.WORLD) as loader:
+                return follow(loader, [*STEERED, {"a": 1}, 20])
+
+        assert run_ranks(2, work) == expected
+    assert expected[0][-1][2]["examples"] == 8 * 30 + 45
+
+
+def test_the_first_look_warns_and_stops_on_every_rank_as_it_would_alone(caplog):
+    wrapped = open_plan(config({"a": {"src": ["<s> a </s>"] * 9, "tgt": ["b"] * 9}}))
+    hopeless = {"src": ["x x x x x x x"] * 40, "tgt": ["y"] * 40, "weight": 1e-4}
+    keys = {"transforms": ["filtertoolong"], "src_seq_length": 5, "bucket_size": 30}
+    lossy = open_plan(config({"a": numbered("a", 70), "light": hopeless}, **keys))
+
+    def told(**keys):
+        caplog.clear()
+        with Loader(wrapped, **keys) as loader:
+            follow(loader, [2, {"a": 2}, 2])
+        with pytest.raises(onthefly.DataError) as caught, Loader(lossy, **keys) as loader:
+            next(loader)
+        return caplog.text.count("<s> or </s> around them"), str(caught.value)
+
+    warnings, error = told(rank=0, world_size=2)
+    assert warnings == 1 and '"light": every one of 40 lines' in error
+    assert run_ranks(2, lambda rank: told(group=dist.group.WORLD)) == [(1, error)] * 2
 
 
 def test_each_bucket_is_built_once_beside_the_loops_own_collectives(monkeypatch):

@@ -121,6 +121,30 @@ def test_a_steered_stream_gives_every_line_once_and_resumes_anywhere(script, wor
     assert sorted(seen) == [(name, n + 1, epoch) for name in sizes for n in range(sizes[name]) for epoch in range(2)]
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"pack_mode": "split", "bucket_size": 7},
+        {"pack_mode": "concat", "bucket_size": 7, "fixed_shape": True},
+        {"pack_mode": "concat"},
+    ],
+)
+def test_steering_at_every_batch_loses_and_repeats_no_token_of_examples_that_are_cut(keys, monkeypatch):
+    monkeypatch.setattr("onthefly.stream.phases.BUCKET_BYTES", 200)
+    lines = {name: [" ".join(f"{name}{n}.{k}" for k in range(1 + n * 5 % 13)) for n in range(25)] for name in "ab"}
+    data = {name: {"src": text} for name, text in lines.items()}
+    plan = open_plan(config(data, model_task="lm", pack=6, batch_size=2, epochs=1, **keys))
+    loader, seen = Loader(plan), Counter()
+    while batches := take(loader, 1):
+        seen.update(plan.vocabs.tgt.tokens[number] for number in batches[0].tgt.ravel())
+        loader.set_weights({"a": 0.3 + batches[0].index % 4})
+        if batches[0].index % 3 == 0:
+            loader = resumed(plan, loader.state_dict())
+    words = Counter(" ".join(lines["a"] + lines["b"]).split())
+    assert {word: seen[word] for word in words} == words
+    assert (loader.stats()["examples"], loader.stats()["set_aside"]) == (50, 0)
+
+
 def test_producers_stay_and_what_they_read_ahead_does_not_matter():
     script = [5, {"a": 4}, 1, {"b": 9}, {"a": 0.1}, 30, {"b": 0}, 9] * 3
     with Loader(two(num_workers=2, transforms=["tokendrop"])) as loader:

@@ -18,6 +18,7 @@ from onthefly.runtime.crew import Crew
 from onthefly.runtime.pool import Cancelled
 from onthefly.runtime.ranks import LostRank
 from onthefly.runtime.sharing.link import Topic
+from onthefly.runtime.sharing.parcels import Parcels, opened
 from onthefly.runtime.sharing.team import Team, out_of_step
 from onthefly.stream.cursor import share
 from onthefly.stream.numbering import Orders, Portion, number_batches
@@ -57,6 +58,7 @@ class Exchange:
         self.phases, self._team, self._builders, self._crew = crew.phases, team, builders, crew
         self._mark = ""  # of the state that the stream started from
         self._builder, self._owing = 0, False  # of the last bucket, and whether the others still wait for that
+        self._heard: Exception | None = None  # the last error that a builder sent
         self._task = _Assignment([])
         self._tasks: SimpleQueue[_Assignment | None] = SimpleQueue()
         # Producers must be looked after while the dealer's thread waits for other ranks.
@@ -123,21 +125,19 @@ class Exchange:
         # A state is taken between two rounds, and a stage ends between two updates.
         cuts = (np.arange((at - portion.place.first) % size, len(contents), size) for at in _alignments(state))
         totals = contents.totals(np.unique(np.concatenate([[0, len(contents)], *cuts])))
-
-        def message(rank: int) -> tuple[str, Bucket]:
-            numbers = portion.numbers(rank, size)
-            return self._mark, Bucket(portion.bucket.select(numbers).arrays if len(numbers) else {}, totals)
-
-        self._team.send(((rank, message(rank)) for rank in self._team.others()), Topic.BUCKETS)
+        parcels = Parcels(portion.bucket, totals)
+        messages = ((rank, (self._mark, parcels.of(portion.numbers(rank, size)))) for rank in self._team.others())
+        self._team.send(messages, Topic.BUCKETS)
         return share(portion, self._team.rank, size)
 
     def _receive(self, builder: int) -> Bucket:
-        mark, bucket = self._team.receive(builder, Topic.BUCKETS)
+        mark, parcel = self._team.receive(builder, Topic.BUCKETS)
         if mark != self._mark:
             raise self._team.fail(out_of_step(self._team.name(builder), self._team.name(self._team.rank)))
-        if isinstance(bucket, Exception):
-            raise bucket
-        return bucket
+        if isinstance(parcel, Exception):
+            self._heard = parcel
+            raise parcel
+        return opened(parcel)
 
     def _tell(self, error: Exception) -> Exception:
         """See to it that all ranks get an error at this turn, and give this rank's."""
@@ -149,6 +149,9 @@ class Exchange:
             error = OnTheFlyError(message) if self._owing else self._team.fail(message)
         if self._owing:
             self._team.send(((rank, (self._mark, error)) for rank in self._team.others()), Topic.BUCKETS)
+        elif error is not self._heard and not isinstance(error, LostRank):
+            # Between two turns, as in mixing. If it has not struck the others too, they would wait for this rank.
+            self._team.require_all(f"{name} cannot go on: {error}")
         return error
 
 

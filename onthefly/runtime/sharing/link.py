@@ -1,15 +1,15 @@
 """Messages between the ranks of a process group, over gloo connections that nothing else uses."""
 
+import io
 import pickle
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -25,7 +25,8 @@ class Topic(IntEnum):
     BEATS = 0
     AGREEMENTS = 1
     BUCKETS = 2
-    SILENCE = 3  # nobody sends
+    ERRORS = 3
+    SILENCE = 4  # nobody sends
 
 
 class Severed(Exception):
@@ -45,11 +46,9 @@ class Link:
     def __init__(self, group: Any) -> None:
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         self.global_ranks: list[int] = dist.get_process_group_ranks(group)
-        self._heads = {topic: np.empty(HEAD_BYTES, np.uint8) for topic in Topic}
+        self._heads = {topic: torch.empty(HEAD_BYTES, dtype=torch.uint8) for topic in Topic}
         self._unfinished: list[Any] = []  # sends whose buffers gloo may still read
-        store: Any = dist.PrefixStore(
-            f"onthefly/{self.global_ranks[0]}", dist.distributed_c10d._get_process_group_store(group)
-        )
+        store: Any = dist.PrefixStore(f"onthefly/{self.global_ranks[0]}", _store_of(group))
         try:
             store = dist.PrefixStore(fresh_prefix(store, self.rank, self.size), store)
             self._gloo: Any = dist.ProcessGroupGloo(store, self.rank, self.size, store.timeout)
@@ -66,7 +65,7 @@ class Link:
             for rank, message in messages:
                 data = _packed(message)
                 for part in filter(len, (data[:HEAD_BYTES], data[HEAD_BYTES:])):
-                    pending.append((rank, self._gloo.send([torch.from_numpy(part)], rank, topic)))
+                    pending.append((rank, self._gloo.send([torch.frombuffer(part, dtype=torch.uint8)], rank, topic)))
             for rank, work in pending:  # noqa: B007 (the handler names it)
                 work.wait(FOR_EVER)
         except RuntimeError as error:
@@ -75,23 +74,23 @@ class Link:
 
     def receive(self, rank: int, topic: Topic) -> Any:
         head = self._fill(self._heads[topic], rank, topic)
-        data = np.empty(head[:8].view(np.int64)[0], np.uint8)
-        data[:HEAD_BYTES] = head[: len(data)]
-        if len(data) > HEAD_BYTES:
-            self._fill(data[HEAD_BYTES:], rank, topic)
-        return _unpacked(data)
+        size = int.from_bytes(head[:8], "little")
+        if size <= HEAD_BYTES:
+            return pickle.loads(head[8:size])
+        rest = self._fill(torch.empty(size - HEAD_BYTES, dtype=torch.uint8), rank, topic)
+        return pickle.loads(b"".join([head[8:], rest]))
 
     def cut(self) -> None:
         """Close all connections, which wakes the threads that wait on them. gloo does that when a wait times out."""
         with suppress(RuntimeError):
             self._gloo.recv_anysource([torch.empty(1)], Topic.SILENCE).wait(timedelta(milliseconds=1))
 
-    def _fill(self, array: np.ndarray, rank: int, topic: Topic) -> np.ndarray:
+    def _fill(self, buffer: torch.Tensor, rank: int, topic: Topic) -> memoryview:
         try:
-            self._gloo.recv([torch.from_numpy(array)], rank, topic).wait(FOR_EVER)
+            self._gloo.recv([buffer], rank, topic).wait(FOR_EVER)
         except RuntimeError as error:
             raise Severed(rank) from error
-        return array
+        return buffer.numpy().data
 
 
 def fresh_prefix(store: Any, rank: int, size: int) -> str:
@@ -117,22 +116,17 @@ def fresh_prefix(store: Any, rank: int, size: int) -> str:
     return own
 
 
-def _packed(message: Any) -> np.ndarray:
-    """The whole size, the number of parts and their sizes, a pickle, and its arrays, each aligned to eight bytes."""
-    buffers: list[pickle.PickleBuffer] = []
-    parts: list[Any] = [pickle.dumps(message, 5, buffer_callback=buffers.append)]
-    parts += [buffer.raw() for buffer in buffers]
-    sizes = np.array([0, len(parts), *map(len, parts)], np.int64)
-    sizes[0] = sizes.nbytes + sum(len(part) + -len(part) % 8 for part in parts)
-    padded = (piece for part in parts for piece in (part, bytes(-len(part) % 8)))
-    return np.frombuffer(bytearray().join([sizes.tobytes(), *padded]), np.uint8)
+def _store_of(group: Any) -> Any:
+    if hasattr(group, "get_group_store"):
+        return group.get_group_store()
+    return dist.distributed_c10d._get_process_group_store(group)  # older releases of torch have no public way
 
 
-def _unpacked(data: np.ndarray) -> Any:
-    count = int(data[8:16].view(np.int64)[0])
-    start, parts = 8 * (count + 2), []
-    sizes: Sequence[int] = data[16:start].view(np.int64).tolist()
-    for size in sizes:
-        parts.append(data.data[start : start + size])
-        start += size + -size % 8
-    return pickle.loads(parts[0], buffers=parts[1:])
+def _packed(message: Any) -> memoryview:
+    """The whole size in eight bytes, and a pickle."""
+    file = io.BytesIO()
+    file.seek(8)
+    pickle.dump(message, file, 5)
+    data = file.getbuffer()
+    data[:8] = len(data).to_bytes(8, "little")
+    return data

@@ -80,14 +80,24 @@ class Team:
         with self._naming_the_cause():
             return self.link.receive(rank, topic)
 
-    def agree(self, value: Any, decide: Callable[[list[Any]], T]) -> T:
+    def agree(self, value: Any, decide: Callable[[list[Any]], T], topic: Topic = Topic.AGREEMENTS) -> T:
         """What rank 0 makes of all ranks' values. It waits for as long as they live."""
         if self.rank:
-            self.send([(0, value)], Topic.AGREEMENTS)
-            return self.receive(0, Topic.AGREEMENTS)
-        decision = decide([value, *(self.receive(rank, Topic.AGREEMENTS) for rank in self.others())])
-        self.send(((rank, decision) for rank in self.others()), Topic.AGREEMENTS)
+            self.send([(0, value)], topic)
+            return self.receive(0, topic)
+        decision = decide([value, *(self.receive(rank, topic) for rank in self.others())])
+        self.send(((rank, decision) for rank in self.others()), topic)
         return decision
+
+    def require_all(self, message: str) -> None:
+        """End the team with this message, unless all ranks make this call within the timeout."""
+        timer = threading.Timer(self._timeout, self.fail, [message])
+        timer.daemon = True
+        timer.start()
+        try:
+            self.agree(None, bool, Topic.ERRORS)
+        finally:
+            timer.cancel()
 
     def require_same(self, facts: Mapping[str, Any]) -> None:
         first = self.agree(None, lambda _: facts)
