@@ -111,7 +111,8 @@ def rank_rows(results: dict[int, dict[str, float]]) -> list[dict[str, str]]:
         {
             "Ranks": str(size),
             "CPU per pair, µs": f"{found['cpu_microseconds_per_pair']:.2f}",
-            "Against the first": f"{found['cpu_microseconds_per_pair'] / first:.2f}",
+            "Ratio": f"{found['cpu_microseconds_per_pair'] / first:.2f}",
+            "Of that in the ranks, µs": f"{found['of_those_in_ranks']:.2f}",
             "Bytes received per batch": f"{found['bytes_per_batch']:,.0f}",
             "Per batch that travels": f"{found['bytes_per_batch'] * size / (size - 1):,.0f}" if size > 1 else "",
         }
@@ -155,7 +156,7 @@ def measure_steering(settings: Settings, buckets: int, repeats: int) -> dict[str
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--ranks", nargs="*", type=int, default=[1, 4, 16], help="the sizes of the jobs")
-    parser.add_argument("--buckets", type=int, default=160, help="in each measurement; 48 is quick")
+    parser.add_argument("--buckets", type=int, default=100, help="in each measurement")
     parser.add_argument("--repeats", type=int, default=3, help="of the measurement of steering; 0 leaves it out")
     args = parser.parse_args()
     with workloads.scratch() as folder:
@@ -165,7 +166,8 @@ def main() -> None:
     if ranks:
         print_table(rank_rows(ranks))
     if steering:
-        print_table([{"Steered against plain": name, "Pairs/s": f"{share:.2f}"} for name, share in steering.items()])
+        shares = {name.capitalize(): f"{share:.2f}" for name, share in steering.items()}
+        print_table([{"Measure": "Pairs/s, steered against plain", **shares}])
     save("sharing", args, {"ranks": ranks, "steering": steering})
 
 

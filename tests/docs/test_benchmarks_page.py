@@ -22,6 +22,7 @@ BRIEFLY = {
     "producers.py": ("--workloads multi30k-bpe --seconds 0.1 --repeats 1", r"\| multi30k-bpe \| \d"),
     "startup.py": ("--workloads multi30k-bpe --repeats 1 --no-compile", r"\| multi30k-bpe( \| [\d.]+ s){4}"),
     "scale.py": ("--pairs 500 1000 --repeats 1", r"\| Private memory of a producer, MB \| [1-9]"),
+    "sharing.py": ("--ranks 2 --buckets 4 --repeats 1", r"(?s)\| 2 \| \d.*steered against plain \| \d"),
     "soak.py": ("--pairs 500 --minutes 0.01", r"\| multi30k-unigram \| [\d,]+ \| [1-9]\d* MB"),
     "indexing.py": ("--megabytes 1 --repeats 1", r"random lines: \d"),
     "vocabulary.py": ("--pairs 2000 --repeats 1 --processes 1 --peers", r"\| onthefly \| \d"),
