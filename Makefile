@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 DEMO := build/demo
 OLDEST := build/oldest
-EXTRAS := dev,examples,export,huggingface,langid,normalize,onmt,parquet,remote,report,tensorboard
+EXTRAS := dev,examples,export,huggingface,langid,lightning,normalize,onmt,parquet,remote,report,tensorboard,transformers,trl
 
 .PHONY: demo test test-oldest lint docs install clean
 
@@ -53,10 +53,11 @@ clean:
 	"$(BIN)/python" -m pip install -q -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@ .venv/installed
 
-# Without langid, which needs a newer NumPy than the rest.
+# Without langid, which needs a newer NumPy than the rest, and Transformers, which needs newer tokenizers.
 COMMA := ,
+OLDEST_EXTRAS := $(filter-out examples langid transformers trl,$(subst $(COMMA), ,$(EXTRAS)))
 $(OLDEST)/installed: setup.cfg tools/lower_bounds.py
 	$(PYTHON) -m venv $(OLDEST)
 	$(PYTHON) tools/lower_bounds.py setup.cfg > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/python -m pip install --no-compile -c $(OLDEST)/constraints.txt -e ".[$(subst langid$(COMMA),,$(EXTRAS))]"
+	$(OLDEST)/bin/python -m pip install --no-compile -c $(OLDEST)/constraints.txt -e ".[$(subst $() ,$(COMMA),$(OLDEST_EXTRAS))]"
 	touch $@

@@ -107,6 +107,7 @@ class Loader:
 
     def __iter__(self) -> Self:
         ranks.refuse_copies()
+        ranks.refuse_wrappers(self._phases.split == "train", self._given_rank[1])
         if self._phases.split == "valid" and not self._just_loaded:
             self._cursor = self._resting = None
         return self
@@ -188,6 +189,18 @@ class Loader:
         if self._phases.split == "train" and given[1] > 1:
             self._group = group
             self._meet()
+
+    def _accumulate(self, count: int) -> None:
+        """Count updates of so many batches for each rank, from here on. Integrations call it."""
+        self._pause()
+        config = self.config.model_copy(update={"accum_count": [count], "accum_steps": [0]})
+        self._phases.plan = replace(self._phases.plan, config=config)
+        if state := self._resting and self._resting.for_world(self._resting.updates.world_size):
+            self._resting = replace(state, updates=replace(state.updates, options=config))
+
+    def _is_over(self) -> bool:
+        """Whether the stream has no more batches. It waits for the next, but does not take it."""
+        return self._guarded(self._running()[0].is_over)
 
     def _meet(self) -> None:
         team = meet(self._group, self.config)

@@ -88,4 +88,5 @@ def test_a_folder_holds_about_a_dozen_files():
 
 def test_no_two_classes_share_a_name():
     names = Counter(node.name for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef))
+    names["Trainer"] -= 1  # the one for Transformers has the name of the class that it stands in for
     assert not [name for name, count in names.items() if count > 1]

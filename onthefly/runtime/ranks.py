@@ -1,9 +1,11 @@
 """What torch knows about this process, without importing torch for it."""
 
 import logging
+import math
 import os
 import secrets
 import sys
+import traceback
 from typing import Any
 
 from onthefly.errors import ConfigError, OnTheFlyError
@@ -67,6 +69,33 @@ def refuse_copies() -> None:
             "a Loader cannot run in the workers of a DataLoader: each would repeat the same batches. Use "
             "DataLoader(loader, batch_size=None) with num_workers=0, and set num_workers in the config."
         )
+
+
+def refuse_wrappers(is_training: bool, world_size: int | None) -> None:
+    """Raise if the caller is a wrapper that divides the batches among ranks again, or takes them ahead of the state.
+
+    They tell what they wrap nothing, so only the stack shows them.
+    """
+    group = _process_group()
+    is_divided = (world_size or (group.get_world_size() if group else 1)) > 1
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = str(frame.f_globals.get("__name__"))
+        if module == "accelerate.data_loader" and (is_training or is_divided):
+            raise OnTheFlyError(
+                "Accelerate's DataLoader would divide a Loader's batches among the ranks again, and read ahead of its "
+                "state. With Transformers or TRL, use the Trainer or LoaderMixin of onthefly.integrations.transformers."
+                " In your own loop, iterate the loader itself, and call accelerator.register_for_checkpointing(loader)."
+            )
+        if is_training and module.endswith(".loops.fetchers") and _prefetches(frame.f_locals.get("self")):
+            raise OnTheFlyError(
+                "Lightning would read ahead of the Loader's state, and skip a batch at each resume. Pass "
+                "onthefly.integrations.lightning.DataModule(loader) to fit."
+            )
+
+
+def _prefetches(fetcher: Any) -> bool:
+    """Lightning's does, unless a limit tells it the length."""
+    return bool(getattr(fetcher, "prefetch_batches", 0)) and math.inf in (fetcher.combined_loader.limits or ())
 
 
 def register_dataset(loader_class: type) -> None:

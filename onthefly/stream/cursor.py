@@ -55,6 +55,10 @@ class Cursor:
         if self._current is None or self._current.stop < end:
             self._receive(end)
 
+    def is_over(self) -> bool:
+        self.wait_for(1)
+        return all(portion.stop <= self.index for portion in (self._current, *self._ahead) if portion)
+
     def turn(self, state: State) -> Place | None:
         """Go on from `state`, which is this place with other buckets ahead. Gives the end of the batches that stay."""
         self._start, self._tally, self._ended = state, state.tally.copy(), False

@@ -1,0 +1,1 @@
+"""Loaders in other libraries' trainers. Each module needs the extra of its name."""
