@@ -13,6 +13,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from small_model import SmallModel
 
 import onthefly
+from onthefly.integrations.lightning import DataModule
 
 
 class Translation(lightning.LightningModule):
@@ -43,17 +44,13 @@ args = parser.parse_args()
 
 trainer = lightning.Trainer(
     max_steps=args.steps,
-    # Without this, Lightning reads one batch ahead to find the end, and each resume would skip that batch.
-    # It is the length of Lightning's "epoch", after which it validates. The stream goes on across them.
-    limit_train_batches=args.valid_steps,
+    val_check_interval=args.valid_steps,
     callbacks=[ModelCheckpoint(args.output, every_n_train_steps=args.save_steps, save_last=True)],
     devices=args.devices,
     logger=False,
 )
-with onthefly.Loader(args.config) as loader:
-    # Every rank validates on the whole set, because Lightning needs equally many batches on each.
-    valid = onthefly.Loader(args.config, rank=0, world_size=1, split="valid")
-    torch.manual_seed(0)
-    module = Translation(len(loader.vocabs.src), len(loader.vocabs.tgt))
-    last = args.output / "last.ckpt"
-    trainer.fit(module, loader, valid, ckpt_path=last if last.exists() else None)
+data = DataModule(args.config)
+torch.manual_seed(0)
+module = Translation(len(data.loader.vocabs.src), len(data.loader.vocabs.tgt))
+last = args.output / "last.ckpt"
+trainer.fit(module, data, ckpt_path=last if last.exists() else None)

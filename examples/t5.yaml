@@ -1,6 +1,7 @@
 # The data of t5.py. The tokenizer brings T5's own ids, so there is no vocabulary to build.
 data:
   train: {path_src: onthefly/starter/train.en, path_tgt: onthefly/starter/train.toy}
+  valid: {path_src: onthefly/starter/valid.en, path_tgt: onthefly/starter/valid.toy}
 
 transforms: [prefix, huggingface, suffix, filtertoolong]
 src_prefix: "translate English to Toy:"   # before the tokenizer, as T5 reads its task as text

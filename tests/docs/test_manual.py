@@ -1,7 +1,7 @@
 """The manual's commands, configs, code and links work.
 
-test_benchmarks_page.py runs the benchmarks, tests/training the chaos test, and tests/examples the code of library.md.
-Nothing runs the script for SLURM.
+test_benchmarks_page.py runs the benchmarks, tests/training the chaos test, and tests/examples the code of library.md
+and the README's for Transformers. Nothing runs the script for SLURM.
 """
 
 import gzip
@@ -176,7 +176,7 @@ def test_commands_and_code_succeed(page, trained, clone, shell, request):
     for commands in (script, *inline_commands(page)):
         assert shell.run(RUN_APART.sub("", commands)) == 0, commands
     if page.name != "library.md":
-        exec("\n".join(blocks(page, "python")), {})
+        exec("\n".join(blocks(page, "python")[: 1 if page.name == "README.md" else None]), {})
 
 
 @pytest.mark.parametrize(

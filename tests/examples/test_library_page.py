@@ -24,6 +24,7 @@ def starter(tmp_path, monkeypatch):
 
 def test_the_page_runs_as_one_script_without_a_main_guard(starter):
     pytest.importorskip("lightning")
+    pytest.importorskip("transformers")
     assert 2 * len(BLOCKS) == PAGE.count("```")
     (starter / "page.py").write_text("\n".join(['print("started")', *BLOCKS]))
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, timeout=600)

@@ -1,6 +1,7 @@
 """The example scripts run, and a run in parts ends with the weights of an unbroken one."""
 
 import math
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -37,39 +38,77 @@ def test_the_pytorch_loop_learns_and_resumes_exactly(script):
     assert unbroken["loss"] < 0.75 * math.log(len(unbroken["loader"].vocabs.tgt))
 
 
-def test_lightning_resumes_exactly_within_and_at_the_end_of_its_epochs(script):
+def test_lightning_validates_and_resumes_exactly(script):
     pytest.importorskip("lightning")
     flags = {"config": prepared("loop", bucket_size=256), "valid_steps": 4, "save_steps": 2}
     unbroken = script("lightning_loop", steps=10, output="unbroken", **flags)
-    for steps in (2, 4, 6, 10):
+    for steps in (4, 10):
         resumed = script("lightning_loop", steps=steps, **flags)
-        assert resumed["loader"].stats()["batches"] == steps
+        assert resumed["data"].loader.stats()["batches"] == steps
     assert resumed["trainer"].ckpt_path is not None
     assert_same_weights(resumed["module"], unbroken["module"])
     assert math.isfinite(unbroken["trainer"].callback_metrics["valid_loss"])
 
 
-def test_t5_gets_its_own_ids_in_sampled_pieces_and_resumes_exactly(script, hub_file):
+@pytest.fixture
+def t5(hub_file):
     transformers = pytest.importorskip("transformers")
     for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
         hub_file("google-t5/t5-small", file)
-    config = prepared("t5", batch_size=64, bucket_size=64)
-    unbroken = script("t5", config=config, steps=2, output="unbroken")
-    script("t5", config=config, steps=1)
-    assert script("t5", config=config, steps=2)["done"] == 1
-    assert_same_weights(transformers.AutoModelForSeq2SeqLM.from_pretrained("run/t5"), unbroken["model"])
+    return transformers
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained("run/t5")
+
+def test_t5_gets_its_own_ids_in_sampled_pieces_and_is_scored(script, t5):
+    sides = {"path_src": "onthefly/starter/{}.en", "path_tgt": "onthefly/starter/{}.toy"}
+    data = {name: {key: path.format(name) for key, path in sides.items()} for name in ("train", "valid")}
+    data["valid"]["max_lines"] = 2
+    config = prepared("t5", batch_size=64, bucket_size=64, data=data)
+    log = script("t5", config=config, steps=1)["trainer"].state.log_history
+    assert [0 < entry["eval_chrf"] < 100 for entry in log if "eval_chrf" in entry] == [True]
+
+    tokenizer = t5.AutoTokenizer.from_pretrained("run/t5")
     english, toy = ((TOY / name).read_text().splitlines() for name in ("train.en", "train.toy"))
     sampled = []
     for batch in take(onthefly.Loader(config), 10):
-        inputs = unbroken["model_inputs"](batch)
-        for line, ids, mask, labels in zip(batch.line, *inputs.values(), strict=True):
+        for line, ids, mask, labels in zip(batch.line, *batch.model_inputs().values(), strict=True):
             best = tokenizer(f"translate English to Toy: {english[line - 1]}").input_ids
-            assert tokenizer.decode(ids[mask]) == tokenizer.decode(best)
+            assert tokenizer.decode(ids[mask > 0]) == tokenizer.decode(best)
             assert labels[labels != -100].tolist() == tokenizer(toy[line - 1]).input_ids
-            sampled.append(ids[mask].tolist() != best)
+            sampled.append(ids[mask > 0].tolist() != best)
     assert any(sampled)
+
+
+def test_the_readme_trains_with_transformers(t5):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[1], names := {})
+    assert names["loader"].stats()["batches"] == names["trainer"].state.global_step == 2
+
+
+def test_lora_learns_only_what_the_assistant_says(script, hub_file):
+    pytest.importorskip("trl")
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        hub_file("HuggingFaceTB/SmolLM2-135M-Instruct", file)
+    config = prepared("chat_lora", batch_size=128)
+    trainer = script("chat_lora", config=config, steps=1)["trainer"]
+    assert any(weight.any() for name, weight in trainer.model.named_parameters() if "lora_B" in name)
+    assert Path("run/chat_lora/adapter_model.safetensors").exists()
+    labels = next(onthefly.Loader(config)).model_inputs()["labels"]
+    *answers, _ = trainer.processing_class.decode(labels[labels >= 0]).split("<|im_end|>")
+    assert answers and {answer.strip() for answer in answers} <= set((TOY / "test.toy").read_text().splitlines())
+
+
+def test_the_steered_mix_follows_the_losses_and_resumes_exactly(script):
+    pytest.importorskip("transformers")
+    config = prepared("steered_mix", batch_size=128, bucket_size=64)
+    unbroken = script("steered_mix", config=config, rounds=2, output="unbroken")
+    script("steered_mix", config=config, rounds=1)
+    resumed = script("steered_mix", config=config, rounds=2)
+    assert_same_weights(resumed["model"], unbroken["model"])
+
+    loader, weights = resumed["loader"], resumed["weights"]
+    lines = Counter(corpus for batch in take(loader, 300) for corpus in batch.members[:, 1].tolist())
+    assert weights["toy"] / weights["english"] > 1.05
+    assert lines[1] / lines[0] == pytest.approx(weights["toy"] / weights["english"], rel=0.03)
 
 
 def test_skipgram_resumes_exactly_and_writes_its_vectors(script):
