@@ -62,7 +62,7 @@ class ObjectFormat(FormatWithNumbers):
         texts = [_text(_field(value, field), field, self.separator) for field in sides if field is not None]
         if field := self.messages_field:
             tools = value.get("tools") if isinstance(value, dict) else None
-            texts = [conversation(_field(value, field), tools, field, exact=self.key.startswith("path_json"))]
+            texts = [conversation(_field(value, field), tools, field)]
         numbers = [as_number(_field(value, str(field)), f"the field {field}") for field in self.fields.values()]
         return Record(place, texts, numbers)
 
@@ -71,7 +71,7 @@ class ObjectFormat(FormatWithNumbers):
         if self.messages_field and (self.src_field or self.tgt_field):
             raise ValueError("messages_field takes the place of src_field and tgt_field. Remove those")
         if self.src_field is None and not self.messages_field:
-            raise ValueError(f"{self.key} needs src_field, such as `text` or `translation.en`")
+            raise ValueError(f"{self.key} needs src_field, such as `text` or `translation.en`, or messages_field")
         return self
 
 

@@ -15,9 +15,9 @@ SHAREGPT_ROLES = {
 EXAMPLE = '{"role": "user", "content": "Hi"}'
 
 
-def conversation(messages: Any, tools: Any, field: str, exact: bool) -> bytes:
-    """The JSON of a record's messages and tools. Unless the format is `exact`, a null stands for an absent key."""
-    messages, tools = _parsed(messages, field, exact), _parsed(tools or None, "tools", exact)
+def conversation(messages: Any, tools: Any, field: str) -> bytes:
+    """The JSON of a record's messages and tools."""
+    messages, tools = _parsed(messages, field), _parsed(tools or None, "tools")
     if not isinstance(messages, list):
         raise BadRecord(f"the field {field} must be a list of messages such as {EXAMPLE}. Check messages_field")
     if not messages:
@@ -29,20 +29,14 @@ def conversation(messages: Any, tools: Any, field: str, exact: bool) -> bytes:
         raise BadRecord(f"the field {field} holds more than JSON can ({error}). Remove that") from None
 
 
-def _parsed(value: Any, field: str, exact: bool) -> Any:
+def _parsed(value: Any, field: str) -> Any:
     """A table's cell holds JSON as a string."""
     if not isinstance(value, str):
-        return value if exact else _without_nulls(value)
+        return value
     try:
         return json.loads(value)
     except (ValueError, RecursionError):
         raise BadRecord(f"the field {field} is a string that is not JSON. It must be a list") from None
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _message(given: Any, name: str) -> dict[str, Any]:

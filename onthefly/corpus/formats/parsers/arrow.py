@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from onthefly.corpus.formats.fields import ObjectFormat
 from onthefly.corpus.formats.format import NOT_UTF8, Record, RecordBlock, Records, judged
+from onthefly.corpus.formats.parsers.arrow_values import rows_of
 from onthefly.corpus.formats.parsers.blocks import Judge, block_of_arrays
 from onthefly.tokens.ragged import Ragged
 
@@ -31,7 +32,7 @@ def records_of(tables: Iterable[Any], format: ObjectFormat, longest: int) -> Rec
 def _values(table: Any) -> list[Any] | None:
     """None if a string is not UTF-8, which Parquet's reader does not check."""
     try:
-        values: list[Any] = table.to_pylist(maps_as_pydicts="lossy")
+        values = rows_of(table)
     except UnicodeDecodeError:
         return None
     return values
