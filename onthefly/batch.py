@@ -37,6 +37,7 @@ class Batch:
     member_extra: dict[str, Tensor] = field(default_factory=dict)
     row_mask: Tensor = None
     loss_mask: Tensor = None  # like `tgt`: 1 where that token is to be learned
+    _has_start = True  # false with `decoder_start_token: ''`
 
     def model_inputs(self, model: Any = None) -> dict[str, Any]:
         """The keyword arguments of a Transformers model, as in `model(**batch.model_inputs(model)).loss`.
@@ -59,6 +60,11 @@ class Batch:
         if self.src is not None:
             if packed:
                 raise OnTheFlyError("the encoder-decoder models of Transformers cannot take packed rows. Remove pack.")
+            if not self._has_start:
+                raise OnTheFlyError(
+                    "the first token of each target would not be learned. Remove decoder_start_token: ''; the labels "
+                    "leave the start token out anyway."
+                )
             # Most models manage with empty rows, and then their own start token is safer than one that is not checked.
             has_gaps = self.loss_mask is not None or (self.row_mask is not None and model is not None)
             if model is not None:
@@ -114,8 +120,10 @@ class Batch:
         return changed
 
 
-def make_batch(index: int, filler: bool, fields: dict[str, Any]) -> Batch:
+def make_batch(index: int, filler: bool, fields: dict[str, Any], has_start: bool) -> Batch:
     """A batch with these fields as its attributes, also those that the class does not declare."""
     batch = Batch(index, None, None, None, None, None, filler=filler)
     vars(batch).update(fields)
+    if not has_start:
+        batch._has_start = False
     return batch

@@ -94,7 +94,7 @@ class Loader:
 
     def __next__(self) -> Batch:
         index, filler, arrays = self._take()
-        return make_batch(index, filler, shaped(arrays, self._convert))
+        return make_batch(index, filler, shaped(arrays, self._convert), bool(self.config.decoder_start_token))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the batches handed out so far, as plain JSON values. Any rank's state restores them all."""

@@ -14,6 +14,7 @@ from onthefly.stream.settings import fingerprint
 from onthefly.training.distributed.launch import Placement
 from onthefly.training.distributed.machine import MachineLoader
 from onthefly.training.distributed.ranks import Ranks, noticing_lost_ranks
+from onthefly.training.inputs import require_start
 from onthefly.training.reporting import Journal, LogFile
 from onthefly.training.starting_point import StartingPoint
 from onthefly.training.store import Store
@@ -44,6 +45,7 @@ def consume(config: Config, place: Placement) -> None:
         seed = ranks.gather(start.seed())[0] if config.seed < 0 else config.seed
         keys = {"seed": seed, "world_size": place.world_size, "output": "torch"}
         plan = start.open_plan(start.config.model_copy(update=keys))
+        require_start(plan)
         ranks.require_same(_facts(plan, start))
         loader = stack.enter_context(MachineLoader(plan, place.rank, place.world_size, ranks.gather))
         trainer = Trainer(plan, start, ranks, loader, stack.enter_context(closing(Journal(plan.config, metrics))))

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from onthefly.batch import Batch
+from onthefly.buckets.plan import Plan
+from onthefly.errors import ConfigError
 from onthefly.model.transformer import Sequences
+from onthefly.translation.codec import Codec
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,18 @@ class Inputs:
             scored=change(self.scored),
             align=None if self.align is None else change(self.align),
         )
+
+
+def require_start(plan: Plan) -> None:
+    """Refuse targets whose first word a decoder would be given, and never learn to write."""
+    config = plan.config
+    for name in config.data if config.has_target and not config.decoder_start_token else ():
+        trusted = [step.name for step in plan.steps[name][0]]
+        if not Codec(config, plan.vocabs, plan.assets, name, trusted).target_prefix:
+            raise ConfigError(
+                f"corpus \"{name}\": the decoder has nothing to start from. Remove decoder_start_token: '', or begin "
+                "each target with a tgt_prefix."
+            )
 
 
 def _side(ids: Tensor, lengths: Tensor, segments: Tensor | None, positions: Tensor | None) -> Sequences:

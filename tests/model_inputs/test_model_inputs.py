@@ -25,7 +25,7 @@ LAYOUTS = [
     {},
     {"src_seq_length_trunc": 9, "fixed_shape": True},
     {"pack": 24},
-    {"pack": 24, "batch_size": 1},
+    {"pack": 24, "batch_size": 1, "pack_mode": "split", "decoder_start_token": ""},
     {"pack": 11, "pack_mode": "concat", "fixed_shape": True},
 ]
 
@@ -128,6 +128,7 @@ def test_the_bounds_for_flash_attention_are_those_of_the_segments(fixed_shape):
     ("model", "keys", "message"),
     [
         (None, {"model_task": "seq2seq", "pack": 24}, "cannot take packed rows"),
+        (None, {"model_task": "seq2seq", "decoder_start_token": ""}, "would not be learned"),
         (None, {"output": "numpy"}, "Remove output: numpy"),
         (["t5"], {}, "Remove model_task: lm"),
         (["gpt2"], {"model_task": "seq2seq"}, "Set model_task: lm"),

@@ -68,3 +68,10 @@ def test_empty_rows_change_nothing(job, keys):
     fixed, free = job.train("fixed", fixed_shape=True, **keys), job.train("free", **keys)
     torch.testing.assert_close(fixed["model"], free["model"])
     assert job.metrics("fixed", "valid")[0]["loss"] == pytest.approx(job.metrics("free", "valid")[0]["loss"], rel=1e-5)
+
+
+def test_without_a_start_token_a_prefix_must_begin_the_target(job):
+    with pytest.raises(onthefly.ConfigError, match="nothing to start from"):
+        job.train("bare", decoder_start_token="")
+    keys = {"transforms": ["prefix"], "train_steps": 2, "default_specials": ["<unk>", "<blank>", "<s>", "</s>"]}
+    job.assert_identical(job.train("own", decoder_start_token="", tgt_prefix="<s>", **keys), job.train("usual", **keys))
