@@ -63,7 +63,7 @@ def _output_lines(translator: Translator, block: InputBlock, options: TranslateO
     if not block.lines:
         return []
     lines = decoded(block, options.src, options.bad_lines)
-    if translator.keeps_whitespace:  # a file has one text on each line
+    if translator._codec.keeps_whitespace:  # a file has one text on each line
         lines = [line.removesuffix("\r").replace(NEWLINE, "\n").replace(RETURN, "\r") for line in lines]
     found = chain.from_iterable(translator.translate_n_best(lines, block.first))
     texts = [(text.replace("\n", NEWLINE).replace("\r", RETURN), score) for text, score in found]

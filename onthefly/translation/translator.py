@@ -66,11 +66,6 @@ class Translator:
         self._models, self._codec, self._vocabulary, self.options = models, codec, vocabs.tgt, options
         self._device = models[0].generator.weight.device
 
-    @property
-    def keeps_whitespace(self) -> bool:
-        """Whether the model reads and writes line breaks."""
-        return self._codec.keeps_whitespace
-
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """One translation for each line, in order."""
         return [translations[0].text for translations in self.translate_n_best(lines, **options)]
@@ -79,7 +74,7 @@ class Translator:
         """`n_best` translations with their scores for each line. A line's number seeds its samples."""
         search = self._search_options(options)
         lines = _checked_lines(lines, first_line)
-        lines = lines if self.keeps_whitespace else list(map(_on_one_line, lines))
+        lines = lines if self._codec.keeps_whitespace else list(map(_on_one_line, lines))
         requests = self._requests(lines, first_line, search)
         found = self._search(requests, search)
         cut = [r.line for r in requests if found[r.line] and len(found[r.line][0].ids) >= r.limit]
@@ -141,7 +136,7 @@ class Translator:
             return [Translation("", 0.0)] * count
         prefix = [] if self._models[0].encoder is None else self._codec.target_prefix
         texts = [Translation(self._codec.decode(prefix + ids), score) for ids, score in hypotheses]
-        if not self.keeps_whitespace:
+        if not self._codec.keeps_whitespace:
             texts = [Translation(LINE_BREAK.sub(" ", text), score) for text, score in texts]
         return texts + [Translation("", -math.inf)] * (count - len(texts))
 
