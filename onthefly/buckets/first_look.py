@@ -52,13 +52,18 @@ def warn_of_text(pipeline: Pipeline) -> None:
 
 def _text_warnings(pipeline: Pipeline, name: str, seed: int, start: int) -> list[str]:
     """What seems wrong with the lines that a corpus supplies from position `start` on."""
-    recipe = pipeline.recipe
+    recipe, steps = pipeline.recipe, pipeline.recipe.steps[name][0]
+    if recipe.config.data[name].messages_field:  # whose lines are JSON
+        return []
+    # A pretrained tokenizer finds its own tokens wherever they stand.
+    owns = [own.ids for step in steps if (own := step.kind.own_vocabulary(step.options, recipe.assets, "src"))]
+    reserved = [token for token in recipe.reserved if not any(token in own for own in owns)]
     rows, _ = pipeline.draw(name, seed, start, start + min(SAMPLE_LINES, pipeline.size(name)))
-    lines, found = recipe.corpora[name].read(rows), dict[str, None]()
+    lines, found = recipe.corpora[name].read(rows, raw=recipe.keeps_whitespace(name)), dict[str, None]()
     for side in (lines.src, lines.tgt if recipe.config.has_target else None):
         if side is not None:
             sample = [_ends(line) for line in side.strings()]
-            found |= dict.fromkeys(_doubts(sample, recipe.steps[name][0], recipe.reserved))
+            found |= dict.fromkeys(_doubts(sample, steps, reserved))
     return [f'corpus "{name}": {doubt}' for doubt in found]
 
 
@@ -111,7 +116,7 @@ def _doubts(lines: list[str], steps: Sequence[Step], reserved: Iterable[str]) ->
                 "Give it the raw text, or take the tokenizer out of its transforms."
             )
     tags = [] if GLUE in reserved else inline_tags(reserved)
-    text = " ".join(lines)
+    text = " ".join(lines).replace("\r\n", " ").replace("\n", " ")
     if touching := next((word for tag in tags if tag in text for word in text.split(" ") if tag in word != tag), None):
         yield f"a tag that touches text, as in {touching!r:.60}, is not one token. List the transform split_tags first."
     counting = [step.name for step in on_words if step.kind.counts_tokens]

@@ -45,10 +45,11 @@ class Pipeline:
         config = recipe.config
         context = Context(mode, self.symbols, recipe.assets, UNSEGMENTED, vocabs, config.has_target)
         context = replace(context, location=self._location, specials=config.default_specials)
-        self.chains = {
-            name: [Chain(name, steps, replace(context, frame=sum(recipe.frame(name)))) for steps in recipe.steps[name]]
-            for name in names
-        }
+        self.chains: dict[str, list[Chain]] = {}
+        for name in names:
+            skips = (config.data[name].bad_lines or config.bad_lines) == "skip"
+            own = replace(context, frame=sum(recipe.frame(name)), skips_bad_lines=skips)
+            self.chains[name] = [Chain(name, steps, own) for steps in recipe.steps[name]]
         self.symbols.keep()
         self._groups: dict[str, Array | None] = {}
         self._windows: dict[tuple[str, int], Windows] = {}
@@ -129,7 +130,12 @@ class Pipeline:
         for label, chunk in chain.run(chunk, tally):  # noqa: B020
             yield label, chunk
         chunk = self._without_empty(name, chunk, tally, config.has_target, fatal=False)
-        yield "final", chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
+        chunk = chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
+        if chain.masked and config.src_seq_length_trunc and chunk.src.origin is not None:
+            learns = chunk.src.sum(chunk.src.origin == 1) > 0
+            tally.add(len(chunk) - learns.sum(), name, "dropped", "nothing to learn within src_seq_length_trunc")
+            chunk = chunk.keep(learns)
+        yield "final", chunk
 
     def from_text(self, chain: Chain, seed: int, text: Pair[Ragged], line: Array, epoch: Array) -> Chunk:
         """Lines of UTF-8 for a chain, keyed as those lines of its corpus are. A side that is both is split once."""

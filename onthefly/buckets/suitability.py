@@ -2,9 +2,10 @@
 
 import logging
 
-from onthefly.chain.step import Step, frame_of, template_of
+from onthefly.chain.step import Step, frame_of, schemes_along, template_of
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
+from onthefly.tokens.scheme import WORDS
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,8 @@ def check_corpus(config: Config, name: str, stages: list[list[Step]]) -> None:
             name,
         )
     if name in config.names("train"):
-        for advice in dict.fromkeys(filter(None, (_windows_too_long(config, steps) for steps in stages))):
+        found = [_pieces_as_words(stages[0]), *(_windows_too_long(config, steps) for steps in stages)]
+        for advice in dict.fromkeys(filter(None, found)):
             log.warning('corpus "%s": %s', name, advice)
 
 
@@ -39,6 +41,21 @@ def _fault(config: Config, name: str, steps: list[Step]) -> str | None:
         return f"{template.name} needs a source and a target. Give it both, or transforms of its own."
     if reads == "messages" and not entry.messages_field:
         return f"{template.name} needs conversations. Set messages_field, or give it transforms of its own."
+    for step in steps[: steps.index(template)] if reads == "messages" else ():
+        is_filter = step.kind.when == "corpus" and not step.kind.cuts_to(step.options)
+        if not (is_filter or step.is_users):
+            return f"{step.name} would change the JSON of the conversations. Put it after {template.name}."
+    return None
+
+
+def _pieces_as_words(steps: list[Step]) -> str | None:
+    """Noise takes the marks off the pieces that it draws for words, which it cannot where it does not know them."""
+    *before, last = (schemes.src for schemes in schemes_along(steps))
+    if last == WORDS or last.starts or last.continues:
+        return None
+    for step, scheme in zip(steps, before, strict=True):
+        if step.kind.needs_vocabulary and scheme == WORDS and not step.is_users:
+            return f"{step.name} draws pieces such as Ġthe, and writes them as words. Put it after the tokenizer."
     return None
 
 

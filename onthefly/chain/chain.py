@@ -41,6 +41,7 @@ class Chain:
         self._text_steps = steps.index(last) + 1 if (last := tokenizer or template) else 0
         self._pair_steps = steps.index(template) + 1 if template and template.kind.reads == "pairs" else 0
         self.reads_pairs = context.has_target or (self._pair_steps > 0 and context.mode != "translate")
+        context = replace(context, turn_tokens=set())
         self._context = replace(context, tokenizer=tokenizer and tokenizer.options, templated=self.masked)
         self.transforms = [
             (step.label, self._make(number))

@@ -5,18 +5,24 @@ from dataclasses import replace
 import numpy as np
 
 from onthefly.chain.chunk import Chunk
-from onthefly.chain.text import to_words
+from onthefly.chain.text import to_words, without_blanks
 from onthefly.chain.transform import Context
 from onthefly.chain.words import equal_rows
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SIDES, WORDS, Pair
 
 
+class _Unset(str):
+    """The text of an example that a function made anew. It reads as empty, but stands for the line."""
+
+
+UNSET = _Unset()
+
+
 def with_new_texts(chunk: Chunk, new: Pair[list[str]], before: Pair[Ragged], context: Context) -> Chunk:
     """Make a side of its `new` text, where that differs from the old and the side is still as it was `before`."""
     old = Pair(*(text.select(chunk.source).strings() for text in chunk.text))
-    # An example that the function made anew has no text of its own.
-    new = Pair(*([text or read for text, read in zip(*both, strict=True)] for both in zip(new, old, strict=True)))
+    new = Pair(_or_as_read(new.src, old.src), _or_as_read(new.tgt, old.tgt))
     if old == new or WORDS not in context.schemes:
         return chunk
     if not all(isinstance(text, str) for side in new for text in side):
@@ -40,10 +46,16 @@ def with_new_texts(chunk: Chunk, new: Pair[list[str]], before: Pair[Ragged], con
     return replace(chunk.with_sides(*sides), text=text, source=len(chunk.text.src) + np.arange(len(chunk)))
 
 
+def _or_as_read(texts: list[str], read: list[str]) -> list[str]:
+    return [line if isinstance(text, _Unset) else text for text, line in zip(texts, read, strict=True)]
+
+
 def _edited(side: Ragged, edits: list[tuple[str, str]], context: Context) -> Ragged:
     """In each row the old text gives way to the new. What earlier transforms put around it stays."""
     old, new = (Ragged.from_strings(texts) for texts in zip(*edits, strict=True))
-    if not context.on_text:
+    if context.on_text:
+        new = without_blanks(new)
+    else:
         old, new = to_words(old, context.symbols), to_words(new, context.symbols)
     rows = []
     for row in range(len(side)):

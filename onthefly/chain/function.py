@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import PydanticUserError, create_model
 
 from onthefly.chain.chunk import Chunk
-from onthefly.chain.editing import with_new_texts
+from onthefly.chain.editing import UNSET, with_new_texts
 from onthefly.chain.spacing import origins, respaced
 from onthefly.chain.text import to_words
 from onthefly.chain.transform import Transform, When
@@ -36,8 +36,8 @@ class Example:
     tgt: list[str]  # empty in a language model, and not yet known in translation
     align: list[tuple[int, int]] | None = None  # (source position, target position), if the corpus has them
     fields: dict[str, float] = field(default_factory=dict)
-    src_text: str = ""  # the line as it was read. Before the tokenizer, a new one replaces the side
-    tgt_text: str = ""
+    src_text: str = UNSET  # the line as it was read. Before the tokenizer, a new one replaces the side
+    tgt_text: str = UNSET
     line: int = 0
     epoch: int = 0
     vocabs: Pair[Vocabulary] | None = field(default=None, repr=False)  # None while `build_vocab` counts

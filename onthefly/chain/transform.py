@@ -43,6 +43,8 @@ class Context:
     templated: bool = False  # whether the chain has a transform that `fills_template`
     specials: Sequence[str] = ()  # the config's `default_specials`
     frame: int = 2  # how many start and end tokens a target gets in a batch
+    turn_tokens: set[str] = field(default_factory=set)  # one set for each chain: its template adds, its tokenizer reads
+    skips_bad_lines: bool = False  # whether the corpus has `bad_lines: skip`
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """One `make()` per key for all the chains of the process: many corpora use one model and its caches."""

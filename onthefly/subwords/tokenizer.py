@@ -113,7 +113,7 @@ class Tokenizer(Transform):
             if split := self.segmenters[side].splitter():
                 self._restrictions[side] = restriction(context, side, split, options)
         self._tags = {token for token in self.symbols.reserved if self.is_tag(token)} if context.on_text else set()
-        self._typed = TypedTags(self.symbols, sorted(self._tags))
+        self._typed = TypedTags(self.symbols, sorted(self._tags - context.turn_tokens))
         plain = [token for token in self.symbols.reserved if not is_marker(token) and token not in SPECIALS]
         self._words = {self.symbols.reserved[token]: token for token in plain if self.spells_out(token)}
         self._plain_tags = set(plain).difference(self._words.values())

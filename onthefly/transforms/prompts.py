@@ -1,6 +1,7 @@
 """Transforms that write a language model's text from a template, and mark what the model should learn."""
 
 import re
+from collections.abc import Sequence
 from string import Formatter
 
 import numpy as np
@@ -71,8 +72,9 @@ class Prompt(Transform):
 
 class Chat(Transform):
     """Renders the conversations of `messages_field` with a chat template, for `model_task: lm`. It goes before
-    `huggingface`. The assistant's turns are learned, and a conversation without any is dropped. No start or end token
-    is added. In translation, a line is a user's message.
+    `huggingface`. The assistant's turns are learned, and a conversation without any is dropped. So is one that the
+    template refuses, with `bad_lines: skip`. No start or end token is added. In translation, a line is a user's
+    message.
     """
 
     name = "chat"
@@ -81,7 +83,8 @@ class Chat(Transform):
 
     class Options(Transform.Options):
         chat_template: str = ""
-        """A Jinja template, or a file with one. The default is the tokenizer's own."""
+        """A Jinja template, or a file with one. The default is the tokenizer's own. Its `strftime_now` always gives
+        26 July 2024. Turn tokens that the tokenizer lacks go in `default_specials`."""
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
@@ -94,16 +97,30 @@ class Chat(Transform):
         if not given and "default" not in file.templates:
             raise ConfigError(f"{file.name} has no chat template. Set chat_template, or use a tokenizer that has one.")
         self._conversations = context.shared((Chat, file.name, given), lambda: Conversations(file, self.symbols, given))
+        context.turn_tokens.update(self._conversations.tokens)
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         if self.context.mode == "translate":
             return chunk.with_sides(from_bytes(self._conversations.opened(_strings(chunk.src))))
-        rows = self._conversations.marked(_strings(chunk.src))
-        return chunk.with_sides(from_bytes(rows)).keep(np.fromiter((LEARN in row for row in rows), bool, len(rows)))
+        rows = self._marked(_strings(chunk.src))
+        learned = np.fromiter((row is not None and LEARN in row for row in rows), bool, len(rows))
+        refused = rows.count(None)
+        self.context.counts.update({"refusals": refused, "lack of a reply": len(rows) - learned.sum() - refused})
+        return chunk.with_sides(from_bytes([row or b"" for row in rows])).keep(learned)
+
+    def _marked(self, lines: list[str]) -> Sequence[bytes | None]:
+        """With None for each that is refused and skipped."""
+        try:
+            return self._conversations.marked(lines)
+        except DataError as error:
+            if not self.context.skips_bad_lines:
+                raise DataError(f"{error}, or set `bad_lines: skip` to drop such lines.") from error
+        return [None] if len(lines) == 1 else [row for line in lines for row in self._marked([line])]
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
         """The reply ends with its turn."""
-        text, closing = " ".join(tokens), self._conversations.closing
+        closing = self._conversations.closing
+        text = " ".join(tokens[: tokens.index(closing)] if closing and closing in tokens else tokens)
         return (text.partition(closing)[0] if closing else text).split(" ")
 
 

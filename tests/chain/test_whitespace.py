@@ -125,6 +125,11 @@ def without_if(example, rng):
     return example
 
 
+def without_code(example, rng):
+    example.src_text = "" if "def" in example.src_text else example.src_text
+    return example
+
+
 def anew(example, rng):
     return onthefly.Example(example.src, example.tgt)
 
@@ -137,6 +142,7 @@ def test_functions_set_the_text_or_change_the_words():
     assert sorted(through(["a    b\n\nc\n    d"], paragraphs, indent)) == ["a\tb", "c\n\td"]
     assert through(["a    b"], indent, whitespace="collapse") == ["a\tb"]
     assert through(TEXTS, anew) == TEXTS
+    assert through([CODE, "a"], without_code) == through([CODE, "a"], without_code, whitespace="collapse") == ["a"]
     assert through([CODE], without_if) == ["# " + CODE.replace("if ", "")]
 
 
@@ -231,6 +237,7 @@ def test_buckets_and_chunks_are_bounded_by_bytes_in_every_format(tmp_path, monke
     for corpus in (texts, lines, {"path_src": str(tmp_path / "crlf")}):
         assert Loader(language_model(corpus)).state_dict()["bucket_size"] == 10
     assert Loader(language_model(texts, bucket_size=32768)).state_dict()["bucket_size"] == 50
+    assert Loader(json.loads(json.dumps(language_model(texts).to_dict()))).state_dict()["bucket_size"] == 10
     expected = signatures(Loader(language_model(texts)))
     monkeypatch.setattr(pipeline, "CHUNK_BYTES", 300)
     assert open_plan(language_model(texts)).pipeline("train").chunk_size("a") == 3
@@ -242,6 +249,24 @@ def test_what_would_be_lost_is_named_at_the_start(tmp_path, caplog):
     Loader(language_model(pairs, transforms=["huggingface", "window"], size=64, pack=64))
     assert "put the transform prompt" in caplog.text
     assert "Set its size to 62" in caplog.text
+
+
+def test_noise_that_would_write_pieces_as_words_is_named(caplog):
+    Loader(language_model(["a"], transforms=["huggingface", "switchout"]))
+    assert not caplog.text
+    Loader(language_model(["a"], transforms=["switchout", "huggingface"]))
+    assert "Put it after the tokenizer" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "alarm"), [("Title\n##Heading\n<b>\nx", False), ("end.<own>Next", False), ("a\n<b>Start", True)]
+)
+def test_the_first_look_sees_the_text_as_the_tokenizer_does(text, alarm, tmp_path, caplog):
+    library = tokenizers.Tokenizer.from_file(TINY)
+    library.add_special_tokens(["<own>"])
+    library.save(str(tmp_path / "tokenizer.json"))
+    list(Loader(language_model([text], src_subword_model=str(tmp_path), default_specials=["<own>", "<b>"])))
+    assert ('corpus "a"' in caplog.text) == alarm
 
 
 def test_the_debug_view_quotes_text():

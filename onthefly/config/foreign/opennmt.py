@@ -71,7 +71,7 @@ LACKING: dict[str, tuple[str, tuple[object, ...]]] = {
     "sliding_window": ("sliding-window attention", OFF),
     "src_feats_vocab": ("source features", OFF),
     "truncated_decoder": ("truncated backpropagation", OFF),
-    "zero_out_prompt_loss": ("prompts without loss", OFF),
+    "zero_out_prompt_loss": ("prompts marked in running text (use the transform prompt or chat)", OFF),
 }
 LACKING_TRANSFORMS = "filterfeats fuzzymatch inferfeats inlinetags insert_mask_before_placeholder terminology"
 
@@ -113,6 +113,8 @@ def adapt(values: dict[str, Any], in_use: Collection[str], problems: Problems) -
     notes["their values ask for nothing more than the default"] = [
         key for key, (_, inert) in LACKING.items() if key in values and _plain(values[key]) in inert
     ]
+    if {"prompt_template", "chat_template"} & {*in_use} and _plain(values.get("zero_out_prompt_loss", 0)) not in OFF:
+        notes["prompt and chat never put loss on a prompt"] = ["zero_out_prompt_loss"]
     noted = []
     for reason, keys in notes.items():
         if present := [key for key in keys if values.pop(key, None) is not None]:

@@ -10,8 +10,8 @@ from onthefly.chain.text import tag
 from onthefly.errors import DataError
 from onthefly.subwords.huggingface.file import TokenizerFile
 from onthefly.subwords.huggingface.templates import BEGIN, END, compiled
-from onthefly.subwords.huggingface.turns import Turns, either
-from onthefly.tokens.reserved import BOS, EOS, PAD, SPECIALS
+from onthefly.subwords.huggingface.turns import Turns, either, tokens_between_turns
+from onthefly.tokens.reserved import BOS, EOS, PAD, SPECIALS, inline_tags
 from onthefly.tokens.symbols import Symbols
 
 GUARD = "\ud800"  # stands inside a turn token that a message spells, while the template runs
@@ -33,7 +33,8 @@ class TurnTokens:
         known = special_symbols(file, symbols)
         self._tags = {token.encode(): tag(known.get(token) or symbols.intern([token])[0]) for token in tokens}
         self._split = re.compile(f"({either(tokens)})".encode()).split
-        left, right = (either(token for token in tokens if file.added[token].get(key)) for key in ("lstrip", "rstrip"))
+        added = file.added.keys() & tokens
+        left, right = (either(token for token in added if file.added[token].get(key)) for key in ("lstrip", "rstrip"))
         spaces = f"[\\s{BEGIN}{END}]+"
         self._stripped = None if left == right == either(()) else re.compile(f"(?:{right}){spaces}|{spaces}(?={left})")
 
@@ -54,6 +55,7 @@ class Conversations:
         own = partial(compiled, variables=file.variables)
         self._render = own(given or file.templates["default"])
         self.tokens = {*file.specials, *file.turn_tokens}
+        self.tokens |= tokens_between_turns(self._render, [*file.added, *inline_tags(symbols.reserved)])
         self._turn_tokens, self._turns = TurnTokens(file, symbols, self.tokens), Turns(self._render, self.tokens)
         for_tools = None if given else file.templates.get("tool_use")
         self._turns_with_tools = Turns(own(for_tools), self.tokens) if for_tools else self._turns
@@ -72,7 +74,7 @@ class Conversations:
 
     def _marked(self, line: str) -> str:
         try:
-            record: dict[str, Any] = _parse(self._guarded(line))[0]
+            record: dict[str, Any] = _parse(self._guarded(_unescaped(line)))[0]
             messages, tools = record["messages"], record.get("tools")
         except (ValueError, LookupError, TypeError):
             raise DataError('it needs JSON such as {"messages": [{"role": "user", "content": "Hi"}]}') from None
@@ -80,3 +82,8 @@ class Conversations:
 
     def _guarded(self, text: str) -> str:
         return self._inside.sub(lambda first: first[0] + GUARD, text) if self._typed.search(text) else text
+
+
+def _unescaped(line: str) -> str:
+    """A function's JSON may spell a turn token with escapes. A corpus's never does."""
+    return json.dumps(json.loads(line), ensure_ascii=False) if "\\u" in line else line

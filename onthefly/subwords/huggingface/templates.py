@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any, NoReturn
 
 from onthefly.errors import ConfigError, DataError, import_extra
@@ -27,8 +28,7 @@ def compiled(source: str, variables: Mapping[str, str]) -> Render:
         raise ConfigError(
             f"the chat template is not valid Jinja ({error}). Correct it, or set chat_template."
         ) from error
-    # There is no `strftime_now`: a row must not depend on the day, and most templates then take a fixed date.
-    known = {**sandbox.globals, **variables, "raise_exception": _refuse, "documents": None}
+    known = {**sandbox.globals, **variables, "raise_exception": _refuse, "strftime_now": _date, "documents": None}
 
     def render(messages: list[Any], tools: Any, opening: bool) -> str:
         given = known | {"messages": messages, "tools": tools, "add_generation_prompt": opening}
@@ -68,6 +68,12 @@ def _as_marks(found: re.Match[str]) -> str:
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _date(form: str) -> str:
+    """A row depends on neither the day nor the locale. This is the date that Llama 3's templates fall back on."""
+    names = {"%a": "Fri", "%A": "Friday", "%b": "Jul", "%B": "July"}
+    return datetime(2024, 7, 26).strftime(re.sub("%.", lambda found: names.get(found[0], found[0]), form))
 
 
 def _refuse(message: str) -> NoReturn:

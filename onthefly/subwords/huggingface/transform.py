@@ -90,7 +90,7 @@ class HuggingFace(Tokenizer):
         if not self.context.on_text:
             return file.delimiters
         if self.context.templated:
-            return file.delimiters | file.turn_tokens | set(file.specials)
+            return file.delimiters | file.turn_tokens | set(file.specials) | self.context.turn_tokens
         return (file.delimiters | file.turn_tokens) - {token for token in self.context.specials if is_marker(token)}
 
 

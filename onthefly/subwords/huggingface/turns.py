@@ -10,6 +10,7 @@ from onthefly.subwords.huggingface.templates import BEGIN, END, Render
 
 WORDS = ("Qone", "Rtwo", "Sthree", "Tfour")
 PROBE = [{"role": role, "content": word} for role, word in zip(("user", "assistant") * 2, WORDS, strict=True)]
+SYSTEM = {"role": "system", "content": "Pzero"}
 Span = tuple[int, int]
 
 
@@ -19,12 +20,23 @@ def either(tokens: Iterable[str]) -> str:
 
 
 def tokens_between_turns(render: Render, tokens: Iterable[str]) -> set[str]:
-    """Those of the tokens that the template writes around earlier turns. The last may have more, such as thoughts."""
+    """Those of the tokens that the template writes between messages, or to open the system's.
+
+    Not those around thoughts, which messages hold too, nor any that a default system message only mentions.
+    """
+    plain, with_system = (_rendered_or_empty(render, messages) for messages in (PROBE, [SYSTEM, *PROBE]))
+    written = (token for token in tokens if token.strip() and "think" not in token and token in plain + with_system)
+    find = re.compile(either(written)).findall
+    opening, system, rest = with_system.partition(SYSTEM["content"])
+    between = (text.partition(WORDS[2])[0] for text in (plain.partition(WORDS[0])[2], rest))
+    return {*find("\n".join(between)), *(find(opening)[-1:] if system else ())}
+
+
+def _rendered_or_empty(render: Render, messages: list[Any]) -> str:
     try:
-        earlier = render(PROBE, None, False).partition(WORDS[2])[0]
-    except DataError:
-        return set()
-    return {token for token in tokens if token.strip() and token in earlier}
+        return render(messages, None, False)
+    except DataError:  # some templates need a system message, and some refuse it
+        return ""
 
 
 class Turns:
