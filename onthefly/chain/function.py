@@ -13,9 +13,10 @@ from pydantic import PydanticUserError, create_model
 
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.editing import UNSET, with_new_texts
-from onthefly.chain.spacing import origins, respaced
+from onthefly.chain.spacing import respaced
 from onthefly.chain.text import to_words
 from onthefly.chain.transform import Transform, When
+from onthefly.chain.words import origins
 from onthefly.errors import ConfigError
 from onthefly.kernels.kernel import Array
 from onthefly.options import Options

@@ -1,16 +1,15 @@
 """Running a transform of words in a chain that keeps white space: the words go back between the gaps of the text."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from difflib import SequenceMatcher
 
 import numpy as np
 
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.text import MARK, TAG, from_bytes, is_text, tag, to_bytes, to_words
 from onthefly.chain.transform import Transform
-from onthefly.chain.words import equal_rows
+from onthefly.chain.words import equal_rows, origins
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import Pair
@@ -41,17 +40,6 @@ def respaced(chunk: Chunk, texts: Pair[Ragged], words: Pair[Ragged], symbols: Sy
         _respaced(chunk.src, texts, words, symbols, own),
         _respaced(chunk.tgt, texts.swapped(), words.swapped(), symbols, own),
     )
-
-
-def origins(before: Sequence[object], after: Sequence[object]) -> list[int]:
-    """For each token of `after`, the position in `before` of the one that it is or replaces, or else -1."""
-    if before == after:
-        return list(range(len(after)))
-    found = [-1] * len(after)
-    for _, first, last, start, stop in SequenceMatcher(None, before, after, autojunk=len(after) > 2000).get_opcodes():
-        count = min(last - first, stop - start)
-        found[start : start + count] = range(first, first + count)
-    return found
 
 
 def _respaced(new: Ragged, texts: Pair[Ragged], words: Pair[Ragged], symbols: Symbols, own: Collection[str]) -> Ragged:

@@ -1,6 +1,9 @@
-"""For transforms that read the text of a side: from symbols to strings and letters, and back."""
+"""For transforms that read the text of a side: from symbols to strings and letters, and back; and comparing rows."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable
+from difflib import SequenceMatcher
 
 import numpy as np
 
@@ -52,3 +55,43 @@ def equal_rows(one: Ragged, other: Ragged) -> Array:
     one, other = one.select(rows), other.select(rows)
     equal[rows] = one.sum(one.values != other.values) == 0
     return equal
+
+
+def origins(before: list[int], after: list[int]) -> list[int]:
+    """For each token of `after`, the position in `before` of the one that it is or replaces, or else -1."""
+    if before == after:
+        return list(range(len(after)))
+    found, first, start = list[int](), 0, 0
+    for last, stop in [*_anchors(before, after), (len(before), len(after))]:
+        old, new = before[first:last], after[start:stop]
+        if old == new:
+            found += range(first, last)
+        else:
+            for _, i, j, k, end in SequenceMatcher(None, old, new, autojunk=len(new) > 2000).get_opcodes():
+                found += (first + place if place < j else -1 for place in range(i, i + end - k))
+        first, start = last, stop
+    return found
+
+
+def _anchors(before: list[int], after: list[int]) -> list[tuple[int, int]]:
+    """Where both have three tokens that each has only once: the most such pairs of positions that ascend together.
+
+    `difflib` takes quadratic time, so it gets only what lies between them, as in a patience diff.
+    """
+    old, new = _unique_triples(before), _unique_triples(after)
+    pairs = [(old[triple], place) for triple, place in new.items() if triple in old]
+    tails, lengths = list[int](), []  # the least end of an ascending run of each length, and each pair's longest run
+    for place, _ in pairs:
+        lengths.append(length := bisect_left(tails, place))
+        tails[length : length + 1] = [place]
+    chosen: list[tuple[int, int]] = []
+    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+        if length == len(tails) - len(chosen) - 1:
+            chosen.append(pair)
+    return chosen[::-1]
+
+
+def _unique_triples(tokens: list[int]) -> dict[tuple[int, int, int], int]:
+    triples = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
+    counts = Counter(triples)
+    return {triple: place for place, triple in enumerate(triples) if counts[triple] == 1}

@@ -1,5 +1,6 @@
 """Following single lines through the loader's own pipeline, from the file to the ids."""
 
+import json
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -107,6 +108,8 @@ class Tracer:
 
     def of_text(self, name: str, text: Pair[list[str]], epoch: int = 0, first_line: int = 1) -> Selection:
         rows = np.arange(len(text.src)) + first_line - 1
+        if self.plan.config.data[name].messages_field:
+            text = Pair(*[list(map(_as_conversation, *text))] * 2)
         return Selection(name, rows, np.full(len(rows), epoch), Pair(*map(Ragged.from_strings, text)))
 
     def traces(self, selection: Selection) -> Iterator[Trace]:
@@ -164,3 +167,10 @@ class Tracer:
             )
             for row, tokens in enumerate(self._examples(chunk))
         ]
+
+
+def _as_conversation(message: str, reply: str) -> str:
+    if message.startswith('{"messages"'):
+        return message
+    messages = [{"role": "user", "content": message}, {"role": "assistant", "content": reply}]
+    return json.dumps({"messages": messages}, ensure_ascii=False)

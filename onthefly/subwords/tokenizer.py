@@ -1,7 +1,7 @@
 """What all tokenizers share: their options, and a model for each side."""
 
 from collections.abc import Iterable
-from itertools import groupby, takewhile
+from itertools import groupby, pairwise, takewhile
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -189,7 +189,18 @@ class Tokenizer(Transform):
         for tags, group in groupby(tokens[len(lead) :], self._tags.__contains__):
             stretch = list(group)
             words += stretch if tags else self.segmenters[side].spell(stretch).split(" ")
-        return lead + words
+        return lead + _tags_on_their_lines(words, self._tags.intersection(self.context.specials))
+
+
+def _tags_on_their_lines(words: list[str], tags: set[str]) -> list[str]:
+    """Join a tag of the text to a line break beside it, where no space has to be put back."""
+    joined = words[:1]
+    for before, word in pairwise(words):
+        if (word in tags and before.endswith("\n")) or (before in tags and word.startswith(("\n", "\r\n"))):
+            joined[-1] += word
+        else:
+            joined.append(word)
+    return joined
 
 
 def read_model(context: Context, path: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import random
 import sysconfig
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from text_support import CODE, TEXTS, TINY, language_model, rows_of, write_jsonl
 import onthefly
 from onthefly import ConfigError, Loader
 from onthefly.buckets import pipeline
+from onthefly.chain.words import origins
 from onthefly.cli.vocab_job import build_vocab
 from onthefly.report.trace import Tracer
 from onthefly.stream import phases
@@ -146,6 +148,20 @@ def test_functions_set_the_text_or_change_the_words():
     assert through([CODE], without_if) == ["# " + CODE.replace("if ", "")]
 
 
+def test_the_words_of_a_long_document_are_traced_through_a_functions_edits():
+    rng = random.Random(0)
+    before = rng.choices(range(50), k=20_000)  # so each is too common for difflib to look at
+    kept = [place for place in range(len(before)) if place % 40 != 7 and not 5000 < place < 6000]
+    after = [before[place] for place in kept]
+    after[100], after[300:300] = 50, [51, 52]
+    found = origins(before, after)
+    assert (found[100], found[300:302]) == (kept[100], [-1, -1])
+    del found[300:302]
+    assert found == sorted(set(found))
+    assert sum(map(int.__ne__, found, kept)) < 50  # either of two equal neighbours may be the one that went
+    assert [before[place] for place in found] == [before[place] for place in kept]
+
+
 def test_rows_without_a_start_token(tmp_path):
     (tmp_path / "links").write_text("0-1 1-0\n")
     pair = {"src": ["a b"], "tgt": ["b c"], "path_align": str(tmp_path / "links")}
@@ -198,6 +214,15 @@ def test_text_comes_back_from_its_ids(chain, tmp_path):
 
         theirs = sentencepiece.SentencePieceProcessor(str(tmp_path / "model")).encode(texts, out_type=str)
         assert [[plan.vocabs.tgt.tokens[number] for number in row[2:-1]] for row in rows] == theirs
+
+
+def test_split_tags_gives_back_the_white_space_around_tags():
+    texts = ["<b>\n  <b>a</b>, b <b> c\r\n</b>\r\n<b>d</b>\n</b>"]
+    keys = {"transforms": ["split_tags", "huggingface"], "default_specials": ["<b>", "</b>"]}
+    plan = open_plan(settings := language_model(texts, **keys))
+    (row,) = rows_of(settings)
+    assert [row.count(plan.vocabs.tgt.ids[tag]) for tag in ("<b>", "</b>")] == [4, 4]
+    assert [Codec(settings, plan.vocabs, plan.assets).decode(row[1:-1])] == texts
 
 
 def test_long_documents_are_cut_up_to_learn_from():

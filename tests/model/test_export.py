@@ -45,6 +45,15 @@ def test_greedy_output_equals_ours(make_checkpoint, lines, tmp_path, settings):
     assert len(set(ours)) > 2
 
 
+def test_without_a_start_token_the_decoder_starts_from_the_prefix(make_checkpoint, lines, tmp_path):
+    path = make_checkpoint(layers=2, ending=-1, decoder_start_token="", transforms=["prefix"], tgt_prefix="</s>")
+    export(path, str(tmp_path / "out"))
+    keys = {"target_prefix": [["</s>"]] * len(lines), "beam_size": 1, "max_decoding_length": LENGTH}
+    theirs = ctranslate2.Translator(str(tmp_path / "out")).translate_batch([line.split() for line in lines], **keys)
+    ours = Translator(path).translate(lines, beam_size=1, max_length=LENGTH)
+    assert [" ".join(result.hypotheses[0]) for result in theirs] == ours
+
+
 @pytest.mark.parametrize(
     ("settings", "name"),
     [

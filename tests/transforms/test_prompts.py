@@ -14,6 +14,9 @@ from onthefly import ConfigError, DataError, Loader
 from onthefly.buckets import pipeline
 from onthefly.chain.tally import drops_by_rule
 from onthefly.errors import TransformError
+from onthefly.report.debug.replay import replay
+from onthefly.report.trace import Tracer
+from onthefly.tokens.scheme import Pair
 from onthefly.translation.codec import Codec
 from onthefly.vocab.planning import open_plan
 
@@ -229,6 +232,7 @@ def test_chains_that_cannot_work_are_refused(keys, fault, tmp_path):
         Loader(chats(tmp_path, CHATS, TINY, **keys))
 
 
+@pytest.mark.parametrize("model", ["bytes"], indirect=True)
 def test_noise_spares_turn_tokens_and_neither_producers_nor_chunks_matter(model, tmp_path, monkeypatch):
     folder, theirs = model
     noisy = chats(tmp_path, CHATS * 3, folder, ["chat", "typos", "huggingface", "tokendrop"], tokendrop_temperature=0)
@@ -245,6 +249,15 @@ def test_noise_spares_turn_tokens_and_neither_producers_nor_chunks_matter(model,
         assert signatures(produced) == whole
     monkeypatch.setattr(pipeline, "CHUNK_LINES", 2)
     assert signatures(Loader(noisy)) == whole
+
+
+def test_the_debug_view_takes_a_message_and_its_reply_and_a_replay_has_the_mask(tmp_path):
+    settings = chats(tmp_path, [chat("a", "b")], TINY, chat_template=unmarked(TEMPLATES["plain"]))
+    tracer = Tracer(open_plan(settings))
+    (trace,) = tracer.traces(tracer.of_text("a", Pair(["a"], ["b"])))
+    (batch,) = replay(onthefly.load_config(settings, pack=64), 1)[1]
+    expected = {"tgt": rows_of(settings)[0], "loss_mask": rows_of(settings, "loss_mask")[0]}
+    assert trace.final[0].ids == batch.examples[0].ids == expected
 
 
 def prompts(*chain, **keys):

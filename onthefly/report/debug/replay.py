@@ -35,7 +35,7 @@ class Member:
     epoch: int
     where: str
     tokens: Example
-    ids: dict[str, list[int]]  # as in `batch.src` and `batch.tgt`, without padding
+    ids: dict[str, list[int]]  # as in `batch.src`, `batch.tgt` and `batch.loss_mask`, without padding
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,8 @@ def _members(phases: Phases, arrays: dict[str, Array]) -> Iterator[Member]:
             if plan.config.pack:
                 own = arrays[f"{side}_segments"][row] == segment
             ids[side] = arrays[side][row][own].tolist()
+            if side == "tgt" and "loss_mask" in arrays:
+                ids["loss_mask"] = arrays["loss_mask"][row][own].tolist()
         name = phases.names[corpus]
         # Where examples are cut, the start and the end token show which ends are their own.
         before, after = plan.frame(name) if plan.config.pack_mode == "whole" else (0, 0)
