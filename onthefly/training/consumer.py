@@ -15,6 +15,7 @@ from onthefly.stream.settings import fingerprint
 from onthefly.training.distributed.launch import Placement
 from onthefly.training.distributed.lifeline import noticing_lost_ranks, teaming_up
 from onthefly.training.distributed.ranks import Ranks
+from onthefly.training.inputs import require_start
 from onthefly.training.reporting import Journal, LogFile
 from onthefly.training.starting_point import StartingPoint
 from onthefly.training.store import Store
@@ -46,6 +47,7 @@ def consume(config: Config, place: Placement) -> None:
         seed = ranks.gather(start.seed())[0] if config.seed < 0 else config.seed
         keys = {"seed": seed, "world_size": place.world_size, "output": "torch"}
         plan = start.open_plan(start.config.model_copy(update=keys))
+        require_start(plan)
         loader = stack.enter_context(Loader(plan, place.rank, place.world_size))
         if team:
             stack.enter_context(noticing_lost_ranks(team))  # before the loader closes the team

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import random
 import sysconfig
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from text_support import CODE, TEXTS, TINY, language_model, rows_of, write_jsonl
 import onthefly
 from onthefly import ConfigError, Loader
 from onthefly.buckets import pipeline
+from onthefly.chain.words import origins
 from onthefly.cli.vocab_job import build_vocab
 from onthefly.report.trace import Tracer
 from onthefly.stream import phases
@@ -125,6 +127,11 @@ def without_if(example, rng):
     return example
 
 
+def without_code(example, rng):
+    example.src_text = "" if "def" in example.src_text else example.src_text
+    return example
+
+
 def anew(example, rng):
     return onthefly.Example(example.src, example.tgt)
 
@@ -137,7 +144,22 @@ def test_functions_set_the_text_or_change_the_words():
     assert sorted(through(["a    b\n\nc\n    d"], paragraphs, indent)) == ["a\tb", "c\n\td"]
     assert through(["a    b"], indent, whitespace="collapse") == ["a\tb"]
     assert through(TEXTS, anew) == TEXTS
+    assert through([CODE, "a"], without_code) == through([CODE, "a"], without_code, whitespace="collapse") == ["a"]
     assert through([CODE], without_if) == ["# " + CODE.replace("if ", "")]
+
+
+def test_the_words_of_a_long_document_are_traced_through_a_functions_edits():
+    rng = random.Random(0)
+    before = rng.choices(range(50), k=20_000)  # so each is too common for difflib to look at
+    kept = [place for place in range(len(before)) if place % 40 != 7 and not 5000 < place < 6000]
+    after = [before[place] for place in kept]
+    after[100], after[300:300] = 50, [51, 52]
+    found = origins(before, after)
+    assert (found[100], found[300:302]) == (kept[100], [-1, -1])
+    del found[300:302]
+    assert found == sorted(set(found))
+    assert sum(map(int.__ne__, found, kept)) < 50  # either of two equal neighbours may be the one that went
+    assert [before[place] for place in found] == [before[place] for place in kept]
 
 
 def test_rows_without_a_start_token(tmp_path):
@@ -194,6 +216,15 @@ def test_text_comes_back_from_its_ids(chain, tmp_path):
         assert [[plan.vocabs.tgt.tokens[number] for number in row[2:-1]] for row in rows] == theirs
 
 
+def test_split_tags_gives_back_the_white_space_around_tags():
+    texts = ["<b>\n  <b>a</b>, b <b> c\r\n</b>\r\n<b>d</b>\n</b>"]
+    keys = {"transforms": ["split_tags", "huggingface"], "default_specials": ["<b>", "</b>"]}
+    plan = open_plan(settings := language_model(texts, **keys))
+    (row,) = rows_of(settings)
+    assert [row.count(plan.vocabs.tgt.ids[tag]) for tag in ("<b>", "</b>")] == [4, 4]
+    assert [Codec(settings, plan.vocabs, plan.assets).decode(row[1:-1])] == texts
+
+
 def test_long_documents_are_cut_up_to_learn_from():
     words = (TOY / "train.en").read_text().replace("\n", " ")[:90_000]
     assert b"farmer" in learn("sentencepiece", [words], 60, {})
@@ -231,6 +262,7 @@ def test_buckets_and_chunks_are_bounded_by_bytes_in_every_format(tmp_path, monke
     for corpus in (texts, lines, {"path_src": str(tmp_path / "crlf")}):
         assert Loader(language_model(corpus)).state_dict()["bucket_size"] == 10
     assert Loader(language_model(texts, bucket_size=32768)).state_dict()["bucket_size"] == 50
+    assert Loader(json.loads(json.dumps(language_model(texts).to_dict()))).state_dict()["bucket_size"] == 10
     expected = signatures(Loader(language_model(texts)))
     monkeypatch.setattr(pipeline, "CHUNK_BYTES", 300)
     assert open_plan(language_model(texts)).pipeline("train").chunk_size("a") == 3
@@ -242,6 +274,24 @@ def test_what_would_be_lost_is_named_at_the_start(tmp_path, caplog):
     Loader(language_model(pairs, transforms=["huggingface", "window"], size=64, pack=64))
     assert "put the transform prompt" in caplog.text
     assert "Set its size to 62" in caplog.text
+
+
+def test_noise_that_would_write_pieces_as_words_is_named(caplog):
+    Loader(language_model(["a"], transforms=["huggingface", "switchout"]))
+    assert not caplog.text
+    Loader(language_model(["a"], transforms=["switchout", "huggingface"]))
+    assert "Put it after the tokenizer" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "alarm"), [("Title\n##Heading\n<b>\nx", False), ("end.<own>Next", False), ("a\n<b>Start", True)]
+)
+def test_the_first_look_sees_the_text_as_the_tokenizer_does(text, alarm, tmp_path, caplog):
+    library = tokenizers.Tokenizer.from_file(TINY)
+    library.add_special_tokens(["<own>"])
+    library.save(str(tmp_path / "tokenizer.json"))
+    list(Loader(language_model([text], src_subword_model=str(tmp_path), default_specials=["<own>", "<b>"])))
+    assert ('corpus "a"' in caplog.text) == alarm
 
 
 def test_the_debug_view_quotes_text():

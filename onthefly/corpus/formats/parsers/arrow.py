@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from onthefly.corpus.formats.fields import ObjectFormat
 from onthefly.corpus.formats.format import NOT_UTF8, Record, RecordBlock, Records, judged
+from onthefly.corpus.formats.parsers.arrow_values import rows_of
 from onthefly.corpus.formats.parsers.blocks import Judge, block_of_arrays
 from onthefly.corpus.formats.parsers.utf8 import all_utf8
 from onthefly.tokens.ragged import Ragged
@@ -35,7 +36,7 @@ def records_of(tables: Iterable[Any], format: ObjectFormat, longest: int) -> Rec
 def _all_values(table: Any) -> list[Any] | None:
     """None if a row has a value that Python cannot hold. `_judge` then finds it."""
     with suppress(ValueError, OverflowError):
-        return list(table.to_pylist(maps_as_pydicts="lossy"))
+        return rows_of(table)
     return None
 
 
