@@ -2,17 +2,18 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from onthefly.buckets.bucket import Order
 from onthefly.buckets.pipeline import Pipeline
+from onthefly.buckets.recipe import Recipe
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.step import Step, schemes_along
 from onthefly.chain.tally import Tally, describe_drops
 from onthefly.corpus.reading import sampling
 from onthefly.errors import DataError
 from onthefly.tokens.reserved import GLUE, inline_tags
-from onthefly.tokens.scheme import UNSEGMENTED
+from onthefly.tokens.scheme import UNSEGMENTED, Pair, SideName, sides_of
 from onthefly.tokens.scripts import is_unspaced, unspaced
 
 log = logging.getLogger(__name__)
@@ -24,15 +25,20 @@ Fitting = Callable[[str, Chunk, Tally], Chunk]
 
 
 @sampling()
-def first_look(pipeline: Pipeline, order: Order, tally: Tally, fitting: Fitting | None = None) -> None:
-    """Follow the work on `order`, which `tally` has counted and which takes the warnings."""
+def first_look(
+    pipeline: Pipeline, order: Order, tally: Tally, fitting: Fitting | None = None, as_text: bool = False
+) -> None:
+    """Follow the work on `order`, which `tally` has counted and which takes the warnings.
+
+    A stream `as_text` needs no tokenizer, since its reader may have one.
+    """
     unproven = _unproven(pipeline, order, tally)
     for name, stage in unproven.items():
         _require_example(pipeline, name, stage, order.seed, fitting)
     largest = sorted(order.spans, key=lambda name: order.spans[name][0] - order.spans[name][1])
     starts = {name: order.spans[name][0] for name in largest} | dict.fromkeys(unproven, 0)
     for name in list(starts)[:MOST_CORPORA]:
-        tally.warnings += _text_warnings(pipeline, name, order.seed, starts[name])
+        tally.warnings += _text_warnings(pipeline, name, order.seed, starts[name], as_text)
 
 
 def all_dropped(name: str, lines: int, reasons: str) -> DataError:
@@ -50,16 +56,27 @@ def warn_of_text(pipeline: Pipeline) -> None:
             log.warning("%s", warning)
 
 
-def _text_warnings(pipeline: Pipeline, name: str, seed: int, start: int) -> list[str]:
+def _text_warnings(pipeline: Pipeline, name: str, seed: int, start: int, as_text: bool = False) -> list[str]:
     """What seems wrong with the lines that a corpus supplies from position `start` on."""
     recipe = pipeline.recipe
     rows, _ = pipeline.draw(name, seed, start, start + min(SAMPLE_LINES, pipeline.size(name)))
-    lines, found = recipe.corpora[name].read(rows), dict[str, None]()
-    for side in (lines.src, lines.tgt if recipe.config.has_target else None):
-        if side is not None:
-            sample = [_ends(line) for line in side.strings()]
-            found |= dict.fromkeys(_doubts(sample, recipe.steps[name][0], recipe.reserved))
+    lines, tags = recipe.corpora[name].read(rows), _tags_to_split(recipe, name)
+    steps = [step for step in recipe.steps[name][0] if pipeline.mode != "valid" or step.kind.when != "train"]
+    texts = Pair(lines.src, lines.src if lines.tgt is None else lines.tgt)
+    texts, found = texts.swapped() if recipe.config.is_reversed(name) else texts, dict[str, None]()
+    for side in sides_of(pipeline.chains[name][0].reads_pairs):
+        sample = [_ends(line) for line in texts.of(side).strings()]
+        found |= dict.fromkeys(_doubts(sample, side, steps, tags, as_text))
     return [f'corpus "{name}": {doubt}' for doubt in found]
+
+
+def _tags_to_split(recipe: Recipe, name: str) -> list[str]:
+    """The tags that must stand alone to be found. A tokenizer with ids of its own finds its tokens anywhere."""
+    if GLUE in recipe.reserved or not (tags := inline_tags(recipe.reserved)):
+        return []
+    owns = (step.kind.own_vocabulary(step.options, recipe.assets, "src") for step in recipe.steps[name][0])
+    own = next(filter(None, owns), None)
+    return [tag for tag in tags if own is None or tag not in own.ids]
 
 
 def _unproven(pipeline: Pipeline, order: Order, tally: Tally) -> dict[str, int]:
@@ -91,7 +108,7 @@ def _ends(line: str) -> str:
     return line if len(line) <= SAMPLE_CHARACTERS else f"{line[:half]} {line[-half:]}"
 
 
-def _doubts(lines: list[str], steps: Sequence[Step], reserved: Iterable[str]) -> Iterator[str]:
+def _doubts(lines: list[str], side: SideName, steps: Sequence[Step], tags: list[str], as_text: bool) -> Iterator[str]:
     def is_common(pattern: str) -> bool:
         return 4 * sum(map(bool, map(re.compile(pattern).search, lines))) > len(lines)
 
@@ -110,15 +127,19 @@ def _doubts(lines: list[str], steps: Sequence[Step], reserved: Iterable[str]) ->
                 f"its text is already in pieces, marked with {mark}, and {steps[splits or 0].name} splits them again. "
                 "Give it the raw text, or take the tokenizer out of its transforms."
             )
-    tags = [] if GLUE in reserved else inline_tags(reserved)
     text = " ".join(lines)
     if touching := next((word for tag in tags if tag in text for word in text.split(" ") if tag in word != tag), None):
         yield f"a tag that touches text, as in {touching!r:.60}, is not one token. List the transform split_tags first."
     counting = [step.name for step in on_words if step.kind.counts_tokens]
-    if (counting or splits is None) and _has_long_runs(text):
-        rest = f"for {', '.join(counting)}, before the tokenizer. Put the tokenizer first if you can."
-        rest = "without a tokenizer. Add one, such as sentencepiece." if splits is None else rest
-        yield f"its script has no spaces between words, so a whole phrase is one token {rest}"
+    phrases = "its script has no spaces between words, so a whole phrase is one token"
+    if splits is None and not as_text and _has_long_runs(text):
+        yield f"{phrases} without a tokenizer. Add one, such as sentencepiece."
+    elif counting and _has_long_runs(text):
+        yield (
+            f"{phrases} for {', '.join(counting)}, before any tokenizer. "
+            "Put a tokenizer first if you can, or allow for that in the options."
+        )
+    yield from filter(None, (step.kind.doubt(step.options, side, text) for step in on_words))
 
 
 def _has_long_runs(text: str) -> bool:

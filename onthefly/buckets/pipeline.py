@@ -129,7 +129,12 @@ class Pipeline:
         for label, chunk in chain.run(chunk, tally):  # noqa: B020
             yield label, chunk
         chunk = self._without_empty(name, chunk, tally, config.has_target, fatal=False)
-        yield "final", chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
+        cut = chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
+        if cut.tokens < chunk.tokens:
+            tally.add(
+                ((cut.src.lengths < chunk.src.lengths) | (cut.tgt.lengths < chunk.tgt.lengths)).sum(), name, "truncated"
+            )
+        yield "final", cut
 
     def from_text(self, chain: Chain, seed: int, text: Pair[Ragged], line: Array, epoch: Array) -> Chunk:
         """Lines of UTF-8 for a chain, keyed as those lines of its corpus are. A side that is both is split once."""

@@ -29,6 +29,7 @@ class TsvBuilder:
 
     def __init__(self, plan: Plan, fields: FieldColumns, location: Location | None = None) -> None:
         self._fields = fields
+        self._told: set[str] = set()  # the corpora whose tabs have been mentioned
         self._config, self._names = plan.config, plan.config.names("train")
         self._pipeline = plan.pipeline("train", location)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
@@ -42,7 +43,7 @@ class TsvBuilder:
         tally = Tally()
         parts = [self._lines(name, order, tally) for name in order.spans]
         if order.check_unknown:
-            first_look(self._pipeline, order, tally)
+            first_look(self._pipeline, order, tally, as_text=True)
         if not parts:
             nothing = np.empty(0, np.int32)
             return Bucket({"text": Ragged.empty(0)}, Contents(Ragged.empty(0), nothing, nothing, tally))
@@ -62,7 +63,7 @@ class TsvBuilder:
                 chunk = chunk.with_sides(
                     *(side.with_values(self._visible(side.values)) for side in (chunk.src, chunk.tgt))
                 )
-            texts.append(self._text(name, chunk))
+            texts.append(self._text(name, chunk, tally))
             keys.append(chunk.random.fork("place in the stream").keys)
             tokens.append(chunk.src.lengths + chunk.tgt.lengths)
         places = np.concatenate(keys)
@@ -70,12 +71,19 @@ class TsvBuilder:
             places.sort()
         return Ragged.concatenate(texts), places, np.concatenate(tokens)
 
-    def _text(self, name: str, chunk: Chunk) -> Ragged:
+    def _text(self, name: str, chunk: Chunk, tally: Tally) -> Ragged:
         spellings = self._pipeline.symbols.spellings
-        columns = [
-            _without_breaks(_joined(spellings.select(side.values).framed([], [SPACE]), side.offsets))
-            for side in map(chunk.side, sides_of(self._config.has_target))
-        ]
+        columns = []
+        for side in map(chunk.side, sides_of(self._config.has_target)):
+            text = _joined(spellings.select(side.values).framed([], [SPACE]), side.offsets)
+            columns.append(_without_breaks(text))
+            if columns[-1] is not text and name not in self._told:
+                self._told.add(name)
+                line = chunk.line[columns[-1].lengths > text.lengths].min()
+                tally.warnings.append(
+                    f'corpus "{name}": a tab or a line break within a token, as in line {line:,}, would end a column, '
+                    "so it is written as a no-break space."
+                )
         if self._aligned:
             columns.append(_pharaoh(Ragged.empty(len(chunk)) if chunk.links is None else chunk.alignment()))
         columns += [_numbers(name, chunk, field, default) for field, default in self._fields.items()]

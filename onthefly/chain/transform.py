@@ -100,6 +100,11 @@ class Transform:
         return None
 
     @classmethod
+    def doubt(cls, options: Any, side: SideName, text: str) -> str | None:
+        """A warning for the start of a run, if this sample of a side's words does not suit it."""
+        return None
+
+    @classmethod
     def needs_fields(cls, options: Any) -> Iterable[str]:
         """The numeric fields that it reads, so that a corpus without them is refused at the start."""
         return ()

@@ -23,6 +23,7 @@ from onthefly.files import expand, replacing
 from onthefly.runtime.pool import Pool
 from onthefly.runtime.process import EarlyStart
 from onthefly.stream.shares import mean_shares
+from onthefly.subwords.joining import VISIBLE
 from onthefly.tokens.id_file import has_id_extension, write_ids
 from onthefly.tokens.scheme import SIDES, SideName
 from onthefly.tokens.vocabulary_file import fixes_ids, write_vocabulary
@@ -54,6 +55,17 @@ def build_vocab(config: Config, ids_path: str | None = None) -> None:
         for side, path in id_files.items():
             write_ids(path, vocabs.of(side))
             log.info("Wrote %s ids to %s.", f"{len(vocabs.of(side)):,}", path)
+            if any(map(recipe.keeps_whitespace, recipe.steps)):
+                _warn_of_white_space(path, vocabs.of(side).tokens)
+
+
+def _warn_of_white_space(path: str, tokens: list[str]) -> None:
+    if spaced := [token for token in tokens if token.translate(VISIBLE) != token]:
+        log.warning(
+            "%s has %s with white space, such as %r, which `onthefly stream` writes as %s. "
+            "For a trainer that reads that stream, spell them so in the file.",
+            *(path, counted(len(spaced), "token"), spaced[0], spaced[0].translate(VISIBLE)),
+        )
 
 
 def _id_files(config: Config, path: str) -> dict[SideName, str]:
@@ -127,6 +139,7 @@ def _count(recipe: Recipe, early: EarlyStart) -> Counts:
     for name, corpus in counts.tally.nested().items():
         dropped = drops_by_rule(corpus)
         reasons = "".join(f"; {amount:,} dropped ({reason})" for reason, amount in dropped.items())
+        reasons += f"; {corpus['truncated']:,} truncated" if "truncated" in corpus else ""
         level = logging.WARNING if 2 * sum(dropped.values()) > corpus["lines"] else logging.INFO
         log.log(level, 'corpus "%s": %s%s.', name, counted(corpus["lines"], "line"), reasons)
     return counts

@@ -65,7 +65,15 @@ def _write_text_processing(checkpoint: Checkpoint, folder: Path) -> None:
         for name, corpus in config.data.items()
     }
     manifest = {"version": MANIFEST_VERSION, "files": files, "options": config.model_extra, "data": corpora}
+    manifest |= {"start_token": _start_token(checkpoint), "src_seq_length_trunc": config.src_seq_length_trunc}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def _start_token(checkpoint: Checkpoint) -> str | None:
+    """The token before each target in training. A conversation's template writes its own."""
+    config, tgt = checkpoint.config, checkpoint.vocabs.tgt
+    chats = all(config.data[name].messages_field for name in config.names("train"))
+    return None if chats else next((tgt.tokens[number] for number in tgt.start(config.decoder_start_token)), None)
 
 
 def _refuse_inexpressible(config: Config) -> None:
@@ -112,8 +120,7 @@ def _model_spec(checkpoint: Checkpoint) -> Any:
         spec = specs.TransformerSpec(encoder, decoder)
         spec.register_source_vocabulary(src.tokens)
         spec.register_target_vocabulary(tgt.tokens)
-        start = tgt.start(config.decoder_start_token)
-        spec.config.decoder_start_token = tgt.tokens[start[0]] if start else None
+        spec.config.decoder_start_token = _start_token(checkpoint)
     spec.config.unk_token, spec.config.bos_token = tgt.tokens[tgt.unk], tgt.tokens[tgt.bos]
     spec.config.eos_token, spec.config.layer_norm_epsilon = tgt.tokens[tgt.eos], config.norm_eps
     return spec

@@ -69,6 +69,8 @@ class StreamCheck:
         lost = sum(dropped.values())
         if lines >= min(self._sizes[name], 1000) and lost > max(self._kept[name], lines / 2):
             self._say(name, "most", f"{lost:,} of the first {lines:,} lines were dropped ({describe_drops(counts)})")
+        if cut := counts.get("truncated"):
+            self._say(name, "truncated", f"*_seq_length_trunc cut the end off {cut:,} of the first {lines:,} lines")
         if "empty" in dropped and self._warn_of_empty:
             self._say(name, "empty", "examples with an empty side are dropped and counted")
 

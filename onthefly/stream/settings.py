@@ -75,7 +75,7 @@ class Settings:
             known = step.label, code.get(step.name), {key: files.get(str(v), v) for key, v in values.items()}
             return (*known, revision) if (revision := step.kind.revision(step.options, plan.assets)) else known
 
-        mixing = config.mixing
+        mixing, start = config.mixing, config.decoder_start_token
         groups = {
             "weights": [(name, config.data[name].weight_at(stage)) for name in names],
             "mixing": [(short(mixing), code[mixing]) if whole_files and mixing in code else mixing]
@@ -86,7 +86,7 @@ class Settings:
                 json.dumps([name, config.is_reversed(name), [*map(described, plan.steps[name][stage])]], sort_keys=True)
                 for name in names
             ),
-            "vocabulary": [self._vocabulary_digest, config.decoder_start_token],
+            "vocabulary": [self._vocabulary_digest, start, *plan.vocabs.tgt.start_revision(start)],
             "batching": [getattr(config, key) for key in BATCH_KEYS.split()]
             + [self._split == "valid" and config.valid_batch_size]
             + [config.pack_mode] * (config.pack_mode != "whole")

@@ -15,7 +15,7 @@ def statistics(state: State, phases: Phases) -> dict[str, Any]:
     totals = counts.get("", {})
     corpora = {
         name: {"epoch": positions[name] / phases.sizes[name], "lines": 0, "examples": 0, "tokens": 0, "unknown": 0}
-        | {"dropped": {}, "transforms": {}}
+        | {"truncated": 0, "dropped": {}, "transforms": {}}
         | counts.get(name, {})
         for name in phases.names
     }

@@ -76,7 +76,16 @@ class Vocabulary:
 
     def start(self, token: str) -> list[int]:
         """The id that a `decoder_start_token` names, if any."""
-        return [{BOS: self.bos, PAD: self.pad}.get(token, self.ids.get(token, self.eos))] if token else []
+        return [self._reserved_id(token)] if token else []
+
+    def _reserved_id(self, token: str) -> int:
+        """The special tokens go by our names, whatever the vocabulary calls them."""
+        specials = {UNK: self.unk, PAD: self.pad, BOS: self.bos, EOS: self.eos}
+        return specials.get(token, self.ids.get(self.own_name(token), self.unk))
+
+    def start_revision(self, token: str) -> list[int]:
+        """For the digest of the settings: the start, if release 0.1 gave another, which it looked up by spelling."""
+        return [] if token == BOS or self.start(token) == [self.ids.get(token, self.eos)] else self.start(token)
 
     def is_unknown(self, ids: Array) -> Array:
         """A tokenizer of bytes knows all text, and has its end token in the place of an unknown one."""
@@ -105,10 +114,7 @@ class Vocabulary:
         symbols.keep()
         ids = np.full(len(symbols) + 1, self.unk, np.int32)
         ids[known] = np.fromiter(self.text_ids.values(), np.int32)
-        specials = {UNK: self.unk, PAD: self.pad, BOS: self.bos, EOS: self.eos}
-        ids[: symbols.reserved_count] = [
-            specials.get(t, self.ids.get(self.own_name(t), self.unk)) for t in symbols.reserved
-        ]
+        ids[: symbols.reserved_count] = list(map(self._reserved_id, symbols.reserved))
         return lambda values: ids.take(values, mode="clip")
 
     def to_dict(self) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from onthefly.files import expand
 from onthefly.model.checkpoint import Checkpoint
 from onthefly.training.optimizer import decay_method, optimizer_kind
 from onthefly.training.store import Store
+from onthefly.translation.codec import Codec
+from onthefly.vocab.loading import differing_files
 from onthefly.vocab.planning import open_plan
 from onthefly.wording import counted
 
@@ -62,6 +64,12 @@ class StartingPoint:
             stored = self.checkpoint.assets.files
             plan = open_plan(config, self.checkpoint.vocabs, Assets(stored), keep)
             _compare_assets(stored, plan.assets.files)
+            for path in differing_files(plan, self.checkpoint.vocabs):
+                log.warning(
+                    "%s, within the config's limits, is not the checkpoint's vocabulary, which is kept. "
+                    "To use the file, give train_from and update_vocab",
+                    path,
+                )
         _check_model(config, plan)
         return plan
 
@@ -133,6 +141,13 @@ def _check_model(config: Config, plan: Plan) -> None:
         raise ConfigError("decoder_type: transformer_lm is a language model. Add model_task: lm.")
     if config.has_target and config.share_embeddings and plan.vocabs.src.tokens != plan.vocabs.tgt.tokens:
         raise ConfigError("share_embeddings needs one vocabulary. Set share_vocab: true, and build it again.")
+    if config.has_target and not config.decoder_start_token:
+        name = config.names("train")[0]
+        if not Codec(config, plan.vocabs, plan.assets, name, trusted=plan.code).target_prefix:
+            raise ConfigError(
+                f"with decoder_start_token: '' and no tgt_prefix on corpus \"{name}\", the decoder has nothing to "
+                "start from. Set one of them."
+            )
     if decay_method(config) == "linear" and not config.train_steps:
         raise ConfigError("decay_method: linear falls to zero at train_steps, so train_steps cannot be 0.")
     if config.early_stopping and not (config.names("valid") and config.valid_steps):

@@ -11,11 +11,10 @@ import torch
 from onthefly.buckets.first_look import warn_of_text
 from onthefly.buckets.plan import Plan
 from onthefly.chain.tally import describe_drops
-from onthefly.config.chains import listed
 from onthefly.errors import DataError
 from onthefly.files import expand, replacing
 from onthefly.loader import Loader
-from onthefly.subwords.joining import NEWLINE
+from onthefly.subwords.joining import NEWLINE, RETURN
 from onthefly.training.distributed.ranks import Ranks
 from onthefly.training.inputs import Inputs, Uploader
 from onthefly.training.loss import Objective
@@ -28,6 +27,7 @@ log = logging.getLogger(__name__)
 Results = dict[str, dict[str, float]]
 """By validation set: `loss`, `ppl`, `accuracy`, the examples `dropped` from those, and the scores of translations."""
 LINES_AT_ONCE = 512
+MOST_UNKNOWN = 0.1  # of the tokens of a set, without a warning
 GREEDY = {"beam_size": 1, "max_length_ratio": 0}
 """The ratio keeps the usual limit on the length, without the advice to raise it, which `train` has no key for."""
 
@@ -55,8 +55,7 @@ class Validation:
         }
         self.told: set[str] = set()
         warn_of_text(plan.pipeline("valid"))
-        trusted = [transform for name in self.names for transform, _, _ in listed(config, name)]
-        self.codecs = {name: Codec(config, plan.vocabs, plan.assets, name, trusted, stage=0) for name in self.texts}
+        self.codecs = {name: Codec(config, plan.vocabs, plan.assets, name, plan.code, stage=0) for name in self.texts}
 
     def run(self, step: int, interrupted: Callable[[], bool]) -> Results | None:
         """None if any rank was interrupted."""
@@ -114,21 +113,23 @@ class Validation:
         pairs = [
             pair for pair in zip(*sides[:: -1 if self._swapped(name) else 1], strict=True) if all(map(str.strip, pair))
         ]
-        return [source for source, _ in pairs], [reference for _, reference in pairs]
+        return [source for source, _ in pairs], [self._scored(name, reference) for _, reference in pairs]
 
     def _swapped(self, name: str) -> bool:
         return (
             self.config.is_reversed(name) + sum(step.kind.swaps_sides for step in self.plan.steps[name][0])
         ) % 2 == 1
 
-    def _dropped(self, name: str) -> int:
-        counts = self.loader.stats()["corpora"][name]
-        dropped: int = sum(counts["dropped"].values())
-        if dropped and name not in self.told:
-            self.told.add(name)
+    def _tell_losses(self, name: str, counts: dict[str, Any]) -> None:
+        """Say what makes a set's perplexity look better than it is."""
+        if counts["unknown"] > MOST_UNKNOWN * counts["tokens"]:
+            log.warning(
+                'validation set "%s": %.0f%% of its tokens are <unk>. Is its tokenizer that of training?',
+                *(name, 100 * counts["unknown"] / counts["tokens"]),
+            )
+        if dropped := sum(counts["dropped"].values()):
             message = 'validation set "%s": perplexity and accuracy leave out %s of %s lines (%s).'
             log.warning(message, name, f"{dropped:,}", f"{counts['lines']:,}", describe_drops(counts))
-        return dropped
 
     def _translate(self, name: str, interrupted: Callable[[], bool]) -> list[str]:
         translator = Translator.from_parts(self.objective.model, self.codecs[name], self.plan.vocabs, **GREEDY)
@@ -147,7 +148,11 @@ class Validation:
             )
         loss = surprise / tokens
         results = {"loss": loss, "ppl": perplexity(loss), "accuracy": 100 * correct / tokens}
-        results["dropped"] = self._dropped(name)
+        counts = self.loader.stats()["corpora"][name]
+        results["dropped"] = sum(counts["dropped"].values())
+        if name not in self.told:
+            self.told.add(name)
+            self._tell_losses(name, counts)
         if not self.metrics:
             return results
         translations = [""] * len(self.texts[name][1])
@@ -155,5 +160,11 @@ class Validation:
             translations[rank :: len(by_rank)] = found.translations[name]
         if self.config.dump_preds and self.ranks.rank == 0:
             with replacing(expand(self.config.dump_preds) / f"{name.replace('/', '_')}_step_{step}.txt") as file:
-                file.write("".join(line.replace("\n", NEWLINE) + "\n" for line in translations).encode())
-        return results | self.scorers[name](translations)
+                file.write(
+                    "".join(line.replace("\n", NEWLINE).replace("\r", RETURN) + "\n" for line in translations).encode()
+                )
+        return results | self.scorers[name]([self._scored(name, line) for line in translations])
+
+    def _scored(self, name: str, line: str) -> str:
+        """Where white space is kept, a tokenizer may give a line feed back for the `NEWLINE` of a file."""
+        return line.replace(NEWLINE, "\n") if self.plan.keeps_whitespace(name) else line

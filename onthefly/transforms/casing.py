@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from onthefly.tokens.symbols import SymbolMap
 
 # Not every combining mark: those of Devanagari or Thai, for instance, are vowels.
 ACCENTS = re.compile("[\u0300-\u036f]")
+RARE = 500  # characters for each accent, as in English with a foreign name
 
 
 class Casing(Transform):
@@ -38,6 +39,12 @@ class Casing(Transform):
         self.recased = context.shared(
             (Casing, self.name, repr(options)), lambda: SymbolMap(self.symbols, self._recase_symbols)
         )
+
+    @classmethod
+    def doubt(cls, options: Any, side: SideName, text: str) -> str | None:
+        if side in cls.sides and text.count("\u0131") * RARE > len(text):
+            return f"{cls.name} does not know the dotted and dotless i of Turkish, so it may misspell words there."
+        return None
 
     def recase(self, word: str) -> str:
         raise NotImplementedError
@@ -73,6 +80,13 @@ class UpperCase(Casing):
         """OpenNMT-py's name for the `prob` of `uppercase`. If both are set, this one counts."""
         keep_accents: bool = False
         """Write `schön` as `SCHÖN` and not `SCHON`, as most languages need. The default is OpenNMT-py's."""
+
+    @classmethod
+    def doubt(cls, options: Options, side: SideName, text: str) -> str | None:
+        accented = ACCENTS.findall(unicodedata.normalize("NFD", text))
+        if "keep_accents" not in options.model_fields_set and len(accented) * RARE > len(text):
+            return "uppercase removes its accents, as in OpenNMT-py. Set keep_accents: true, or false if that is meant."
+        return super().doubt(options, side, text)
 
     def __init__(self, options: Options, context: Context) -> None:
         if options.upper_corpus_ratio is not None:

@@ -1,5 +1,6 @@
 """Raw text to ids and back, for translation: the transforms of a corpus, without its files."""
 
+import logging
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -22,6 +23,7 @@ from onthefly.tokens.scheme import UNSEGMENTED, Pair, SideName
 from onthefly.tokens.symbols import Symbols
 from onthefly.tokens.vocabulary import Vocabulary
 
+log = logging.getLogger(__name__)
 SAMPLING_OPTIONS = ("_subword_alpha", "_subword_nbest", "seg_n_samples")  # these do nothing in translation
 PLACEHOLDER = UNK  # stands for the target, to show what the transforms put around it
 
@@ -45,7 +47,7 @@ class Codec:
         if name not in config.data:
             choices = f"{suggest(name, config.data)} It has {', '.join(sorted(config.data))}."
             raise ConfigError(f'-transforms_from: the model has no corpus "{name}".{choices}')
-        self._config, self._vocabs = config, vocabs
+        self._config, self._vocabs, self._told = config, vocabs, False
         self._symbols = Symbols([*vocabs.src.reserved, *vocabs.tgt.reserved])
         context = Context(
             "translate", self._symbols, assets, UNSEGMENTED, vocabs, has_target=False, specials=config.default_specials
@@ -60,6 +62,12 @@ class Codec:
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """The ids of each line. A blank line, or one that a transform drops, has none."""
         chunk, ids = self._transformed(lines), list[list[int]]([] for _ in lines)
+        if 0 < (limit := self._config.src_seq_length_trunc) < chunk.src.lengths.max(initial=0):
+            if not self._told:
+                log.warning(
+                    "Only the first %d tokens of a line are read, as the model has src_seq_length_trunc.", limit
+                )
+            chunk, self._told = chunk.truncated(limit, 0), True
         rows = chunk.src.with_values(self._encoders.src(chunk.src.values)).lists()
         for line, row in zip((chunk.line - 1).tolist(), rows, strict=True):
             ids[line] += row
@@ -88,8 +96,7 @@ class Codec:
         # The input goes to the side that ends up as the source, which is how `reverse` is skipped.
         chunk = chunk.keep(chunk.src.lengths > 0)
         chunk = chunk.swapped() if self._chain.swaps_from(0) else chunk
-        chunk = finished([("read", chunk), *self._chain.run(chunk, Tally())])
-        return chunk.truncated(self._config.src_seq_length_trunc, 0)
+        return finished([("read", chunk), *self._chain.run(chunk, Tally())])
 
     def _target_prefix(self) -> list[int]:
         tgt, placeholder = self._transformed(["a"]).tgt.values, self._symbols.reserved[PLACEHOLDER]

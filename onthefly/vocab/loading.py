@@ -1,38 +1,54 @@
 """The vocabularies of a config: from its files, from its tokenizer, or counted on the spot."""
 
 import logging
+from collections.abc import Iterable
+from itertools import takewhile
 
 from onthefly.buckets.recipe import Recipe
-from onthefly.chain.step import schemes_along
+from onthefly.chain.step import Step
 from onthefly.config.vocabulary_files import vocabulary_files
+from onthefly.errors import DataError
 from onthefly.files import expand
 from onthefly.tokens.id_file import with_own_ids
 from onthefly.tokens.reserved import is_marker
-from onthefly.tokens.scheme import SIDES, WORDS, Pair, SideName
+from onthefly.tokens.scheme import Pair, SideName, sides_of
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.tokens.vocabulary_file import Listed, ranked, read_vocabulary
 from onthefly.vocab.counting import TokenCounter, count_tokens
+from onthefly.vocab.limits import Limits
 
 log = logging.getLogger(__name__)
 PROVISIONAL = 100_000
 
 
-def dictated(recipe: Recipe) -> Pair[Vocabulary] | None:
-    """The vocabularies of a tokenizer that brings its own ids."""
-    for step in recipe.all_steps():
-        src = step.kind.own_vocabulary(step.options, recipe.assets, "src")
-        if src is not None:
-            tgt = (
-                src
-                if recipe.config.has_one_vocabulary
-                else step.kind.own_vocabulary(step.options, recipe.assets, "tgt")
-            )
-            return Pair(src, tgt or src)
+def dictated(recipe: Recipe, steps: Iterable[Step] | None = None) -> Pair[Vocabulary] | None:
+    """The vocabularies of a tokenizer that brings its own ids: the first among `steps`, or else among all."""
+    for step in recipe.all_steps() if steps is None else steps:
+        if (src := step.kind.own_vocabulary(step.options, recipe.assets, "src")) is not None:
+            if recipe.config.has_one_vocabulary:
+                return Pair(src, src)
+            return Pair(src, step.kind.own_vocabulary(step.options, recipe.assets, "tgt") or src)
     return None
+
+
+def warn_of_other_tokenizers(recipe: Recipe) -> None:
+    """Where one tokenizer dictates the ids, name the corpora that lack it. It may have no <unk> to give them away."""
+    if (own := dictated(recipe)) and (
+        others := [name for name, stages in recipe.steps.items() if dictated(recipe, stages[0]) != own]
+    ):
+        log.warning(
+            'The ids are those of the tokenizer of corpus "%s", which %s not use. Tokens that it lacks become %s. '
+            "Give all corpora the same tokenizer.",
+            next(name for name in recipe.steps if name not in others),
+            f'corpus "{others[0]}" ' + (f"and {len(others) - 1:,} more do" if others[1:] else "does"),
+            own.tgt.tokens[own.tgt.unk],
+        )
 
 
 def load_vocabularies(recipe: Recipe) -> Pair[Vocabulary]:
     if own := dictated(recipe):
+        if recipe.config.src_vocab:
+            log.warning("src_vocab has no effect, because the tokenizer brings its own ids.")
         vocabs = extended(recipe, own)
         if added := list(filter(is_marker, vocabs.tgt.tokens[len(own.tgt) :])):
             log.warning(
@@ -51,6 +67,27 @@ def load_vocabularies(recipe: Recipe) -> Pair[Vocabulary]:
 def extended(recipe: Recipe, vocabs: Pair[Vocabulary]) -> Pair[Vocabulary]:
     src = vocabs.src.with_reserved(recipe.reserved)
     return Pair(src, src if vocabs.tgt == vocabs.src else vocabs.tgt.with_reserved(recipe.reserved))
+
+
+def differing_files(recipe: Recipe, vocabs: Pair[Vocabulary]) -> list[str]:
+    """The config's vocabulary files that would give other tokens or ids than these, reserved ones apart."""
+    if dictated(recipe):
+        return []
+    paths, sides = vocabulary_files(recipe.config), sides_of(not recipe.config.has_one_vocabulary)
+    return [path for side in sides if (path := paths.of(side)) and _differs(recipe, path, side, vocabs.of(side))]
+
+
+def _differs(recipe: Recipe, path: str, side: SideName, kept: Vocabulary) -> bool:
+    try:
+        listed = read_vocabulary(path)
+    except DataError:
+        return expand(path).exists()
+    if listed.has_ids:
+        tokens = with_own_ids(list(listed.counts)).tokens
+        return tokens != kept.tokens[: len(tokens)]
+    # Tags that were appended later took no place within the size limit.
+    first = list(takewhile(kept.reserved.__contains__, kept.tokens))
+    return Limits(recipe, side).apply(listed, first).with_reserved(kept.reserved).ordinary() != kept.ordinary()
 
 
 def has_vocabulary(recipe: Recipe) -> bool:
@@ -75,23 +112,12 @@ def _limited_pair(recipe: Recipe, src: Listed, tgt: Listed) -> Pair[Vocabulary]:
 
 
 def _limited(recipe: Recipe, listed: Listed, side: SideName) -> Vocabulary:
-    config = recipe.config
-    keys = SIDES[1 - SIDES.index(side)] if config.reverse and not config.has_one_vocabulary else side
-    finals = {schemes_along(stages[0])[-1] for stages in recipe.steps.values()}
-    schemes = {final.of(each) for final in finals for each in (SIDES if config.share_vocab else [side])}
-    size, least = getattr(config, f"{keys}_vocab_size"), getattr(config, f"{keys}_words_min_frequency")
-    path = vocabulary_files(config).of(side)
-    if least and not listed.has_counts:
-        log.warning("%s_words_min_frequency has no effect, because %s has no counts.", keys, path)
-        least = 0
+    limits = Limits(recipe, side)
     if listed.has_ids:
-        if f"{keys}_vocab_size" in config.model_fields_set and 0 < size < len(listed.counts):
-            log.warning("%s_vocab_size has no effect, because %s fixes the ids.", keys, path)
-        return _with_fixed_ids(recipe, list(listed.counts), path)
-    vocabulary = Vocabulary.build(listed.counts, recipe.reserved, schemes, size, least, config.vocab_size_multiple)
-    limits = {f"{keys}_vocab_size": size, f"{keys}_words_min_frequency": least}
-    on_purpose = bool(config.model_fields_set & limits.keys())
-    _tell_cut(listed, vocabulary, limits, as_unknown=WORDS in schemes, on_purpose=on_purpose)
+        vocabulary = _with_fixed_ids(recipe, list(listed.counts), vocabulary_files(recipe.config).of(side))
+    else:
+        vocabulary = limits.apply(listed, recipe.reserved)
+    limits.tell(listed, vocabulary)
     return vocabulary
 
 
@@ -106,19 +132,3 @@ def _with_fixed_ids(recipe: Recipe, tokens: list[str], path: str | None) -> Voca
     if config.share_vocab and config.tgt_vocab not in (None, path):
         log.warning("tgt_vocab has no effect with share_vocab: both sides get the ids of %s.", path)
     return vocabulary
-
-
-def _tell_cut(listed: Listed, kept: Vocabulary, limits: dict[str, int], as_unknown: bool, on_purpose: bool) -> None:
-    cut = [count for token, count in listed.counts.items() if token not in kept.ids]
-    if not cut:
-        return
-    total = sum(listed.counts.values())
-    log.log(
-        logging.WARNING if as_unknown and not on_purpose else logging.INFO,
-        "The vocabulary has %s tokens: %s cut %s of the %s listed. Those %s %s.",
-        f"{len(kept):,}",
-        " and ".join(f"{key}: {value}" for key, value in limits.items() if value),
-        *(f"{len(cut):,}", f"{len(listed.counts):,}"),
-        f"are {sum(cut) / total:.1%} of the text, and" if total else "now",
-        "become <unk>" if as_unknown else "are split into smaller pieces",
-    )

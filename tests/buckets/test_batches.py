@@ -75,6 +75,14 @@ def test_special_tokens_in_text_are_only_text_but_a_suffix_may_add_them():
     assert texts(loader, batches, "tgt") == {("a", 1, 0): ["<s>", "<unk>", "</s>"]}
 
 
+def test_truncated_examples_are_counted_and_mentioned_once(caplog):
+    data = {"a": {"src": ["a b c", "a", "a b c", "a b"], "tgt": ["a", "a b", "a b", "a"]}}
+    loader = Loader(config(data, src_seq_length_trunc=2, tgt_seq_length_trunc=1, epochs=2))
+    take(loader)
+    assert loader.stats()["corpora"]["a"]["truncated"] == 6
+    assert caplog.text.count("cut the end off") == caplog.text.count("cut the end off 3 of the first 4 lines") == 1
+
+
 def test_sides_are_truncated_before_the_specials_are_added():
     loader = Loader(config({"a": {"src": ["a b c d"]}}, src_seq_length_trunc=3, tgt_seq_length_trunc=1))
     batches = take(loader, 1)

@@ -113,3 +113,9 @@ def test_translation_and_export_begin_with_the_start_token_of_training(make_chec
     assert ours != Translator(usual, beam_size=1, max_length=LENGTH).translate(lines)
     export(path, str(tmp_path / "out"))
     assert ours == [" ".join(row) for row in their_greedy(tmp_path / "out", [line.split() for line in lines])]
+
+
+@pytest.mark.parametrize("start", ["</s>", ""])
+def test_the_manifest_names_a_language_models_start(make_checkpoint, tmp_path, start):
+    export(make_checkpoint(model_task="lm", decoder_start_token=start), str(tmp_path / "out"))
+    assert json.loads((tmp_path / "out/onthefly.json").read_text())["start_token"] == (start or None)

@@ -54,7 +54,7 @@ def test_an_unshuffled_corpus_keeps_its_order_among_the_others(unbuilt, caplog):
     assert not caplog.records
 
 
-def test_alignments_are_a_third_column_and_text_cannot_break_the_format(unbuilt):
+def test_alignments_are_a_third_column_and_text_cannot_break_the_format(unbuilt, caplog):
     unbuilt.write("s", ["a\tb c\rd " + "e " * 10, "f"])
     unbuilt.write("t", ["g h", "i"])
     unbuilt.write("links", ["0-1 11-0", ""])
@@ -68,6 +68,13 @@ def test_alignments_are_a_third_column_and_text_cannot_break_the_format(unbuilt)
     unbuilt.only({"aligned": aligned, "plain": {"src": ["j"], "transforms": ["own.py:broken"]}}, epochs=1)
     first = "<p> a\u00a0b c\u00a0d" + " e" * 10 + "\tg h\t1-1 12-0"
     assert sorted(streamed()) == [first, "<p> f\ti\t", "j\tx\u00a0y\t"]
+    assert 'corpus "aligned": a tab or a line break within a token, as in line 1,' in caplog.text
+
+
+def test_raw_text_needs_no_tokenizer_because_the_reader_may_have_one(unbuilt, caplog):
+    unbuilt.only({"a": {"src": ["猫在沙发上睡觉。"]}}, model_task="lm", epochs=1)
+    assert streamed() == ["猫在沙发上睡觉。"]
+    assert not caplog.records
 
 
 def test_the_schedule_counts_epochs(unbuilt):

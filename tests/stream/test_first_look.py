@@ -1,9 +1,12 @@
 """What is found with the first bucket."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 from streams import config, numbered, take, write_lines
+from text_support import TINY, language_model
 
 from onthefly import DataError, Loader
 from onthefly.buckets.first_look import MOST_CORPORA
@@ -39,6 +42,9 @@ def test_one_good_line_or_a_pause_is_enough_and_the_look_is_not_counted():
         ("Press <b>Start</b> now", ["bpe"], "as in '<b>Start</b>'.* split_tags"),
         ("猫在沙发上睡觉。", [], "one token without a tokenizer"),
         ("แมวนอนหลับอยู่บนโซฟา", ["tokendrop", "filtertoolong", "bpe"], "for tokendrop, filtertoolong, before"),
+        ("schön", ["uppercase", "bpe"], "uppercase removes its accents"),
+        ("Isparta \u0131l\u0131k", ["titlecase", "bpe"], "titlecase does not know the dotted"),
+        ("schön", [{"uppercase": {"keep_accents": False}}, "bpe"], None),
         ("a snow@@ board@@ er", [], None),
         ("▁a ▁snow board er", ["detokenize", "bpe"], None),
         ("@@ -1 +1 @@ ## a <s>b</s> <b> c", ["bpe"], None),
@@ -56,6 +62,21 @@ def test_text_that_does_not_suit_its_chain_is_a_warning(tmp_path, caplog, line, 
         run(settings)
         assert len(caplog.records) == bool(warning)
         assert not warning or re.search(warning, caplog.text)
+
+
+def test_a_side_that_a_transform_leaves_alone_is_no_reason_for_doubt(caplog):
+    for reverse in (False, True):
+        take(Loader(config({"a": {"src": ["a"], "tgt": ["\u0131"], "reverse": reverse}}, transforms=["lowercase"])), 1)
+        assert ("Turkish" in caplog.text) == reverse
+
+
+def test_a_tokenizer_finds_its_own_tags_where_they_touch_text(caplog, tmp_path):
+    spec = json.loads(Path(TINY).read_text())
+    spec["added_tokens"].append(spec["added_tokens"][0] | {"id": len(spec["model"]["vocab"]), "content": "<|sep|>"})
+    keys = {"src_subword_model": write_lines(tmp_path / "tokenizer.json", [json.dumps(spec)])}
+    loader = Loader(language_model(["a.<|sep|>b"], default_specials=["<|sep|>"], **keys))
+    assert loader.vocabs.tgt.ids["<|sep|>"] in next(loader).tgt
+    assert not caplog.records
 
 
 def test_a_producers_warning_reaches_the_log(caplog):

@@ -3,8 +3,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from onthefly import load_config
 from onthefly.errors import DataError
 from onthefly.model.checkpoint import Checkpoint
+from onthefly.training.starting_point import StartingPoint
 
 BY_TOKEN = ("encoder.embeddings.weight", "decoder.embeddings.weight", "generator.weight", "generator.bias")
 
@@ -54,6 +56,20 @@ def test_a_new_tag_is_appended_and_the_optimizer_goes_on(job):
     tuned = job.train("tuned", train_from=job.path("base"), **tagged)
     assert tuned["vocabs"]["tgt"]["tokens"] == [*job.load("base")["vocabs"]["tgt"]["tokens"], "<news>"]
     assert tuned["optimizer"]["moments"][0]["step"] == 8
+
+
+def test_only_a_vocabulary_that_differs_from_the_checkpoints_is_a_warning(job, caplog):
+    job.keys |= {"src_vocab_size": 40, "train_steps": 1}
+    job.train("base")
+    tagged = {"transforms": ["prefix"], "src_prefix": "<news>"}
+    job.train("tagged", train_from=job.path("base"), reset_optim="all", **tagged)
+    words = Path(job.keys["src_vocab"]).read_text().split()
+    other = job.write("other", reversed(words))
+    for keys, warned in (({}, False), ({"src_vocab": other}, True), ({"src_vocab_size": 0}, True)):
+        start = StartingPoint.find(load_config(job.config("next", train_from=job.path("tagged"), **tagged, **keys)))
+        start.open_plan(start.config)
+        assert ("is not the checkpoint's vocabulary" in caplog.text) == warned
+        caplog.clear()
 
 
 def test_the_checkpoints_subword_model_outlives_the_file(job, caplog):

@@ -2,6 +2,7 @@ import pytest
 import sacrebleu
 from streams import config
 
+from onthefly import ConfigError, Translator
 from onthefly.training.scoring import Scorer
 
 CHINESE, THAI = "猫在沙发上睡觉。", "แมวนอนหลับอยู่บนโซฟา"
@@ -42,4 +43,20 @@ def test_validation_counts_the_lines_that_it_leaves_out(job, caplog):
     job.train("run", data=data, transforms=["filtertoolong"], src_seq_length=8, valid_steps=1, train_steps=2)
     assert [record["sets"]["valid"]["dropped"] for record in job.metrics("run", "valid")] == [1, 1]
     assert caplog.text.count("leave out 1 of 3 lines (filtertoolong: 1)") == 1
+    assert caplog.text.count("of its tokens are <unk>") == 1
     assert caplog.text.count('corpus "valid": its lines have <s> or </s>') == 1
+
+
+def test_a_decoder_with_nothing_to_start_from_is_refused_before_training(job):
+    with pytest.raises(ConfigError, match="nothing to start from"):
+        job.train("run", decoder_start_token="")
+    assert job.train("run", decoder_start_token="", transforms=["prefix"], tgt_prefix="<t>", train_steps=1)
+
+
+def test_line_breaks_are_scored_alike_however_they_are_spelled(job, monkeypatch):
+    monkeypatch.setattr(Translator, "translate", lambda self, lines: ["W1 W2\nW3 W4\r"] * len(lines))
+    data = job.keys["data"] | {"valid": {"src": ["w1", "w2"], "tgt": ["W1 W2\nW3 W4", "W1 W2｟newline｠W3 W4"]}}
+    keys = {"transforms": ["characters"], "whitespace": "keep", "src_vocab": None, "valid_metrics": ["BLEU"]}
+    job.train("run", data=data, valid_steps=1, train_steps=1, dump_preds=str(job.folder), **keys)
+    assert job.metrics("run", "valid")[0]["BLEU"] == pytest.approx(100)
+    assert (job.folder / "valid_step_1.txt").read_text() == "W1 W2｟newline｠W3 W4｟return｠\n" * 2

@@ -65,3 +65,12 @@ def test_a_line_for_a_chat_model_is_a_users_message(tmp_path):
     assert [codec.start + ids for ids in codec.encode([CODE])] == [
         LIBRARY.encode(f"<s>user\n{CODE}</s><s>assistant\n").ids
     ]
+
+
+def test_input_that_is_cut_as_in_training_is_mentioned_once(caplog):
+    plan = open_plan(language_model(["a"], src_seq_length_trunc=3))
+    codec = Codec(plan.config, plan.vocabs, plan.assets)
+    codec.encode(["a"])
+    assert not caplog.records
+    assert codec.encode([CODE]) == codec.encode([CODE]) == [LIBRARY.encode(CODE).ids[:3]]
+    assert caplog.text.count("Only the first 3 tokens") == 1

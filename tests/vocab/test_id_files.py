@@ -6,6 +6,7 @@ import random
 import pytest
 import yaml
 from streams import TOY, config, take, write_lines
+from text_support import TEXTS, TINY, language_model, rows_of
 
 from onthefly import Loader, OnTheFlyError
 from onthefly.cli.vocab_job import build_vocab
@@ -148,3 +149,35 @@ def test_marians_spelling_of_del_is_read(tmp_path):
 def test_the_default_size_limit_tells_what_it_cuts(caplog):
     Loader(config({"a": {"src": [f"w{number}" for number in range(40_000)]}}))
     assert "32,768 tokens: src_vocab_size: 32768 cut 7,236 of the 40,000 listed. Those are 18.1%" in caplog.text
+
+
+def test_pieces_with_white_space_keep_their_ids(tmp_path, caplog):
+    keys = {"transforms": ["characters"], "whitespace": "keep", "src_subword_model": None}
+    ours = language_model(TEXTS, src_vocab=str(tmp_path / "counts"), **keys)
+    build_vocab(ours, str(tmp_path / "ids.yml"))
+    assert rows_of(language_model(TEXTS, src_vocab=str(tmp_path / "ids.yml"), **keys)) == rows_of(ours)
+    assert "3 tokens with white space, such as '\\n', which `onthefly stream` writes as ｟newline｠" in caplog.text
+
+
+def test_what_a_tokenizers_own_ids_overrule_is_named(caplog):
+    data = {"a": {"src": ["a"]}, "b": {"src": ["b"], "transforms": []}, "c": {"src": ["c"]}}
+    Loader(config(data, transforms=["huggingface"], src_subword_model=TINY, src_vocab="vocab.json"))
+    assert 'tokenizer of corpus "a", which corpus "b" does not use' in caplog.text
+    assert "src_vocab has no effect" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("start", "pad", "notice"), [("<blank>", "<pad>", True), ("<blank>", "<blank>", False), ("</s>", "<pad>", False)]
+)
+def test_a_state_notices_a_start_that_was_once_looked_up_by_its_spelling(
+    tmp_path, monkeypatch, caplog, start, pad, notice
+):
+    path = write_lines(tmp_path / "v.json", [json.dumps(["</s>", "<unk>", pad, "a"])])
+    settings = config({"a": {"src": ["a"]}}, src_vocab=path, decoder_start_token=start)
+    with monkeypatch.context() as patch:
+        patch.setattr(Vocabulary, "start_revision", lambda self, token: [])
+        state = Loader(settings).state_dict()
+    loader = Loader(settings)
+    loader.load_state_dict(state)
+    assert ("the vocabulary changed" in caplog.text) == notice
+    assert next(loader).tgt[0, 0] == (2 if start == "<blank>" else 0)
