@@ -2,6 +2,7 @@
 
 import logging
 
+from onthefly.buckets.first_look import warn_of_text
 from onthefly.buckets.plan import Plan
 from onthefly.config.schema import Config
 from onthefly.loader import Loader
@@ -9,6 +10,7 @@ from onthefly.model.checkpoint import build_model
 from onthefly.report.samples import write_samples
 from onthefly.training.distributed.launch import local_ranks
 from onthefly.training.initial import load_pretrained
+from onthefly.training.scoring import bleu
 from onthefly.training.starting_point import StartingPoint
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,9 @@ def check(config: Config) -> None:
         if plan.config.names(split):
             with Loader(plan, rank=0, world_size=1, split=split) as loader:
                 next(iter(loader), None)
+    warn_of_text(plan.pipeline("valid"))
+    if config.bleu_tokenize:
+        bleu(config.bleu_tokenize)
     if not config.train_from:
         load_pretrained(build_model(plan.config, plan.vocabs), plan.config, plan.vocabs)
     log.info("The config and the data are in order")

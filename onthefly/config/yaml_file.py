@@ -26,6 +26,8 @@ VARIABLE, HIDDEN_VARIABLE = re.compile(r"\$\{(\w+)\}"), re.compile("\U000f0000(\
 # What web pages and word processors put for a space or a colon, where YAML needs the plain one.
 ODD = "[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff\uff1a]"
 ODD_LAYOUT = re.compile(rf"^[ -]*(?:[\w.]++(?:-[\w.]++)*+ *+:?)?({ODD})", re.MULTILINE)
+CURLY_QUOTES = re.compile("[\u201c\u201e\u2018].*[\u201c\u201d\u2019]")
+COMMENTED_VALUE = re.compile(r": +#[^\s#]")
 
 
 @dataclass
@@ -144,8 +146,10 @@ class _Parser:
         try:
             root = yaml.compose(text, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            hint = "Indent with spaces, and put quotes around values with special characters."
+            mark, hint = error.problem_mark, "Indent with spaces, and put quotes around values with special characters."
+            if error.context == "while scanning a simple key":  # which YAML gives up only in a later line
+                mark, hint = error.context_mark, "Put a colon and a space after a key."
+            line = mark.line + 1 if mark else 1
             raise ConfigError(f"{self.name}, line {line}: not valid YAML ({error.problem}). {hint}") from error
         except RecursionError as error:
             raise ConfigError(f"{self.name}: values nest more than {MAX_DEPTH} deep.") from error
@@ -200,12 +204,11 @@ class _Parser:
         names_function = path[-2:-1] == ("transforms",) or path[-1:] == ("transforms",)
         if item.tag == f"{TAG}null" and not item.value and re.match(r"\w+[:=\uff1a]", key.value) and not names_function:
             raise ConfigError(f"{self._place(key)}: {key.value:.80} has no value. Put a colon and a space after a key.")
-        after = (
-            (key.end_mark.buffer or "")[key.end_mark.index : key.end_mark.index + 40]
-            if item.tag == f"{TAG}null"
-            else ""
-        )
-        if re.match(r": +#[^\s#]", after):
+        if isinstance(item, yaml.ScalarNode) and item.style is None and CURLY_QUOTES.fullmatch(item.value):
+            log.warning(
+                "%s: the curly quotes of %s are part of its value. Type plain ones.", self._place(key), key.value
+            )
+        if item.tag == f"{TAG}null" and COMMENTED_VALUE.match(key.end_mark.buffer or "", key.end_mark.index):
             log.warning("%s: %s has no value, because # begins a comment. Use quotes.", self._place(key), key.value)
 
 

@@ -12,6 +12,7 @@ from onthefly.tokens.id_file import has_id_extension, holds_ids, parse_ids
 LINE_FEED = "｟0x0A｠"  # how a file spells one inside a token
 _COUNT = r"(?P<count>[0-9]{1,30})"
 _NUMBER = r"[0-9]{1,30}(?:\.[0-9]*)?(?:[eE][-+]?[0-9]{1,2})?"
+_SENTENCEPIECE = re.compile(rb"\n.\n.{2,20}\x15\0\0\0\0", re.DOTALL)  # its first piece, with the score 0
 # In the order of preference. A token may hold a tab, so a line splits at its last one.
 LAYOUTS = {
     "token TAB count": re.compile(rf"(?P<token>.*)\t{_COUNT}(?:\.0+)?[ \t]*", re.DOTALL),
@@ -55,7 +56,7 @@ def fixes_ids(path: str) -> bool:
     try:
         return holds_ids(_text_of(path), path)
     except DataError:
-        return has_id_extension(path)
+        return has_id_extension(path) or bool(_SENTENCEPIECE.match(read_bytes(path)))
 
 
 def ranked(counts: Mapping[str, int]) -> dict[str, int]:
@@ -71,6 +72,11 @@ def write_vocabulary(path: str, counts: Mapping[str, int]) -> None:
 
 def _text_of(path: str) -> str:
     content = read_bytes(path, "Run `onthefly build_vocab` with this config to make it.")
+    if _SENTENCEPIECE.match(content):
+        raise DataError(
+            f"{path} is a SentencePiece model, which belongs in src_subword_model. For the ids that Marian takes from "
+            "it, write its pieces, in order, as a JSON list, and name that file here."
+        )
     if content.startswith(b"</s>: "):  # Marian writes the character DEL as two bytes that are not UTF-8
         content = content.replace(b"\xc1\xbf", b"\x7f")
     return decode(content, path)

@@ -46,15 +46,22 @@ class Scorer:
         return scores
 
     def _metric(self, name: str) -> Any:
-        from sacrebleu.metrics import BLEU, CHRF, TER
+        from sacrebleu.metrics import CHRF, TER
 
-        if name != "BLEU":
-            asian = self._language in ("zh", "ja")
-            return CHRF() if name == "chrF" else TER(normalized=asian, asian_support=asian)
-        try:
-            return BLEU(force=True, tokenize=self._tokenizer)
-        except RuntimeError as error:
-            raise ConfigError(f"bleu_tokenize: {self._tokenizer} cannot run. {' '.join(str(error).split())}") from error
+        if name == "BLEU":
+            return bleu(self._tokenizer)
+        asian = self._language in ("zh", "ja")
+        return CHRF() if name == "chrF" else TER(normalized=asian, asian_support=asian)
+
+
+def bleu(tokenizer: str) -> Any:
+    """sacrebleu's metric, or an error if the tokenizer lacks its dictionary."""
+    from sacrebleu.metrics import BLEU
+
+    try:
+        return BLEU(force=True, tokenize=tokenizer)
+    except RuntimeError as error:
+        raise ConfigError(f"bleu_tokenize: {tokenizer} cannot run. {' '.join(str(error).split())}") from error
 
 
 def _named_language(config: Config, name: str, swapped: bool) -> str:

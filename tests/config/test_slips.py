@@ -41,6 +41,7 @@ def test_a_typo_gets_one(read, key, meant):
         (f"{DATA}seed\uff1a1\nepochs: 1\n", r"line 3: YAML takes U\+FF1A"),
         ("data:\n\u00a0\u00a0a: {path_src: a}\n", r"line 2: YAML takes U\+00A0"),
         ("data:\n  a: {path_src: a, weight:\u00a03}\n", r"line 2: YAML takes U\+00A0"),
+        (f"{DATA}seed:1\n\n\nepochs: 1\n", "line 3: not valid YAML .* a colon and a space"),
         ("data:\n  a: {path_src: a, weight:3}\n", "line 2: weight:3 has no value"),
         (DATA + "transforms: [{typos: {prob=0.5}}]\n", "line 3: prob=0.5 has no value"),
     ],
@@ -59,6 +60,7 @@ def test_odd_spaces_in_values_and_comments_stay(read):
     [
         ("  a: {path_src: b}\n", "line 3: a is set again, so its value in line 2 is not used"),
         ("transforms: [prefix]\nsrc_prefix: #de\n", "line 4: src_prefix has no value, because #"),
+        ("transforms: [prefix]\nsrc_prefix: \u201c<2de>\u201d\n", "line 4: the curly quotes of src_prefix"),
         ("transforms: [sentencepiece]\nsrc_subword_alpha: 0.1\n", "until src_subword_nbest is -1"),
         ("transforms: [bpe]\ntgt_subword_vocab: v\n", "until tgt_vocab_threshold is 1"),
         ("transforms: [bpe]\nsrc_subword_alpha: 0.1\nseed: 1\nseed: 1\n", ""),

@@ -2,7 +2,8 @@ import pytest
 import sacrebleu
 from streams import config
 
-from onthefly import ConfigError, Translator
+from onthefly import ConfigError, Translator, load_config
+from onthefly.cli.dry_run import check
 from onthefly.training.scoring import Scorer
 
 CHINESE, THAI = "猫在沙发上睡觉。", "แมวนอนหลับอยู่บนโซฟา"
@@ -60,3 +61,11 @@ def test_line_breaks_are_scored_alike_however_they_are_spelled(job, monkeypatch)
     job.train("run", data=data, valid_steps=1, train_steps=1, dump_preds=str(job.folder), **keys)
     assert job.metrics("run", "valid")[0]["BLEU"] == pytest.approx(100)
     assert (job.folder / "valid_step_1.txt").read_text() == "W1 W2｟newline｠W3 W4｟return｠\n" * 2
+
+
+def test_a_check_looks_at_the_validation_sets_and_at_bleus_tokenizer(job, caplog, monkeypatch):
+    monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ja_mecab.MeCab", None)
+    data = job.keys["data"] | {"valid": {"src": ["<s> w1 </s>"]}}
+    with pytest.raises(ConfigError, match="ja-mecab cannot run"):
+        check(load_config(job.config("run", data=data, valid_metrics=["BLEU"], bleu_tokenize="ja-mecab")))
+    assert 'corpus "valid": its lines have <s> or </s>' in caplog.text

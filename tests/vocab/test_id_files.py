@@ -58,6 +58,8 @@ def test_the_ids_equal_those_of_transformers(tmp_path):
     theirs = transformers.MarianTokenizer(str(model), str(model), str(vocab))
     keys = {"transforms": ["sentencepiece", "prefix", "suffix"], "src_prefix": ">>toy<<", "src_suffix": "</s>"}
     keys |= {"src_subword_model": str(model), "src_vocab": str(vocab), "batch_size": 200}
+    with pytest.raises(OnTheFlyError, match="is a SentencePiece model"):
+        build_vocab(config({"a": {"src": src}}, src_vocab=str(model), overwrite=True))
     batch = next(Loader(config({"a": {"src": src, "tgt": tgt}}, **keys)))
     lines = batch.line - 1
     expected = theirs([f">>toy<< {src[n]}" for n in lines], text_target=[tgt[n] for n in lines], padding=True)
