@@ -134,12 +134,15 @@ class Pipeline:
         for label, chunk in chain.run(chunk, tally):  # noqa: B020
             yield label, chunk
         chunk = self._without_empty(name, chunk, tally, config.has_target, fatal=False)
-        chunk = chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
-        if chain.masked and config.src_seq_length_trunc and chunk.src.origin is not None:
-            learns = chunk.src.sum(chunk.src.origin == 1) > 0
-            tally.add(len(chunk) - learns.sum(), name, "dropped", "nothing to learn within src_seq_length_trunc")
-            chunk = chunk.keep(learns)
-        yield "final", chunk
+        cut = chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
+        if cut.tokens < chunk.tokens:
+            shorter = (cut.src.lengths < chunk.src.lengths) | (cut.tgt.lengths < chunk.tgt.lengths)
+            tally.add(shorter.sum(), name, "truncated")
+        if chain.masked and config.src_seq_length_trunc and cut.src.origin is not None:
+            learns = cut.src.sum(cut.src.origin == 1) > 0
+            tally.add(len(cut) - learns.sum(), name, "dropped", "nothing to learn within src_seq_length_trunc")
+            cut = cut.keep(learns)
+        yield "final", cut
 
     def from_text(self, chain: Chain, seed: int, text: Pair[Ragged], line: Array, epoch: Array) -> Chunk:
         """Lines of UTF-8 for a chain, keyed as those lines of its corpus are. A side that is both is split once."""

@@ -42,7 +42,7 @@ def _all_values(table: Any) -> list[Any] | None:
 
 def _judge(table: Any, first: int, format: ObjectFormat, longest: int, row: int) -> Record:
     try:
-        [value] = table.slice(row, 1).to_pylist(maps_as_pydicts="lossy")
+        [value] = rows_of(table.slice(row, 1))
     except UnicodeDecodeError:  # Parquet's reader does not check strings
         return Record(first + row, fault=NOT_UTF8)
     except (ValueError, OverflowError) as error:
