@@ -17,10 +17,18 @@ import pytest
 
 
 class _Handler(http.server.SimpleHTTPRequestHandler):
+    def do_HEAD(self):
+        self.server.questions.append(self.path)
+        super().do_HEAD()
+
     def copyfile(self, source, target):
-        if not self.path.endswith("/"):
-            self.server.downloads.append(self.path)
-        super().copyfile(source, target)
+        if not (path := self.path.partition("?")[0]).endswith("/"):
+            self.server.downloads.append(path)
+        if path in self.server.cut_once:
+            self.server.cut_once.remove(path)
+            target.write(source.read(100))
+        else:
+            super().copyfile(source, target)
 
     def log_message(self, *arguments):
         """Stay quiet."""
@@ -28,7 +36,8 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
 
 class WebStore:
     def __init__(self, folder, server):
-        self.folder, self.url, self.downloads = folder, f"http://127.0.0.1:{server.server_port}", server.downloads
+        self.folder, self.url = folder, f"http://127.0.0.1:{server.server_port}"
+        self.downloads, self.questions, self.cut_once = server.downloads, server.questions, server.cut_once
 
     def put(self, name, content):
         (self.folder / name).parent.mkdir(exist_ok=True)
@@ -40,12 +49,12 @@ class WebStore:
 
 @contextmanager
 def web_store(folder):
-    pytest.importorskip("fsspec")
     folder.mkdir()
     handler = functools.partial(_Handler, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("no_proxy", "127.0.0.1")
-        server.downloads = []
+        server.downloads, server.questions, server.cut_once = [], [], set()
+        server.socket.listen(64)  # a connection beyond the default of 5 waits for a second
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield WebStore(folder, server)

@@ -12,7 +12,7 @@ import xxhash
 from onthefly.corpus.ahead import Fetcher
 from onthefly.corpus.cache.entry import Entry, EntryWriter, in_bytes
 from onthefly.corpus.cache.folder import Cache, Terms
-from onthefly.corpus.cache.names import COUNTS, SAMPLES, TEXT
+from onthefly.corpus.cache.names import COUNTS, SPARED, TEXT
 from onthefly.corpus.cache.room import CacheFull
 from onthefly.corpus.index.column import Cells, Column, RowsByShard
 from onthefly.corpus.index.flattening import flattened
@@ -28,6 +28,7 @@ from onthefly.corpus.options import CorpusFiles, ReadOptions
 from onthefly.corpus.reading import is_sampling, put_off, sampling
 from onthefly.corpus.sources.paths import Finder
 from onthefly.errors import ConfigError, DataError
+from onthefly.importing import without_collection
 from onthefly.kernels.kernel import Array
 from onthefly.progress import progress
 from onthefly.tokens.ragged import Ragged, offsets_of
@@ -128,7 +129,7 @@ class Corpus:
 
     def fetch_ahead(self, shards: list[int]) -> None:
         """If a bucket is being built, begin to fetch these shards at its end, provided that the cache has room."""
-        if self._fetcher and (later := put_off.get()):
+        if self._fetcher and not is_sampling.get() and (later := put_off.get()):
             later.fetches[self] = partial(self._fetcher.want, shards)
 
     def table(self, key: str, blocks: Callable[[], Iterable[Array]]) -> Array:
@@ -184,11 +185,11 @@ class Corpus:
     def _read_sample(self, rows: Array) -> Cells:
         subject = ("sample", self.raw_digest, xxhash.xxh3_128_hexdigest(np.asarray(rows, np.int64).tobytes()))
         about = f'a sample of corpus "{self.name}"'
-        if entry := self._cache.find(self._cache.path(subject, None, SAMPLES), about):
+        if entry := self._cache.find(self._cache.path(subject, None, SPARED), about):
             return Cells.stored(entry)
         cells = self._read_shards(rows)
         with suppress(CacheFull):
-            self._cache.get(subject, None, about, cells.write, Terms(SAMPLES, patience=0, overdraft=0))
+            self._cache.get(subject, None, about, cells.write, Terms(SPARED, patience=0, overdraft=0))
         return cells
 
     def _check(self, used: list[Array]) -> bool:
@@ -221,6 +222,7 @@ class Corpus:
         return xxhash.xxh3_128_hexdigest(ascii((content, numbers)).encode())
 
 
+@without_collection()  # it would go through the objects of all files again and again
 def _find(data: Mapping[str, CorpusFiles], options: ReadOptions, verify: bool) -> dict[str, tuple[Indexer, Parts]]:
     finder, found = Finder(Cache(options.cache_dir, options.max_cache_bytes, verify), options.max_unpacked_bytes), {}
     for name, files in data.items():

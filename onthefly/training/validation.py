@@ -1,7 +1,9 @@
 """Scores on the validation sets. Ranks take uneven shares and exchange their results once, at the end."""
 
+import errno
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +39,16 @@ class RankResults:
 
     sums: dict[str, list[float]] = field(default_factory=dict)  # surprise, correct, tokens
     translations: dict[str, list[str]] = field(default_factory=dict)
+
+
+@contextmanager
+def _unless_full() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        log.warning("%s Training goes on without this file.", error)
 
 
 class Validation:
@@ -153,6 +165,7 @@ class Validation:
         for rank, found in enumerate(by_rank):
             translations[rank :: len(by_rank)] = found.translations[name]
         if self.config.dump_preds and self.ranks.rank == 0:
-            with replacing(expand(self.config.dump_preds) / f"{name.replace('/', '_')}_step_{step}.txt") as file:
+            path = expand(self.config.dump_preds) / f"{name.replace('/', '_')}_step_{step}.txt"
+            with _unless_full(), replacing(path) as file:
                 file.write("".join(f"{line}\n" for line in translations).encode())
         return results | self.scorers[name](translations)

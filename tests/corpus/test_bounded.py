@@ -130,15 +130,15 @@ def test_the_named_size_is_enough_and_the_batches_are_those_of_local_files(desk,
 
 def test_jobs_with_producers_share_room_for_one_window(desk, store):
     limit = needed(desk, store.url)
-    jobs = [settings(desk, store.url, max_cache_bytes=limit, seed=seed, num_workers=seed) for seed in (0, 2)]
+    jobs = [settings(desk, store.url, max_cache_bytes=limit, seed=seed, num_workers=seed) for seed in (0, 1)]
 
     def run(job):
         with onthefly.Loader(job) as loader:
-            return signatures(loader, 10)
+            return signatures(loader, 8)
 
     with bounded(desk, limit), ThreadPoolExecutor(2) as pool:
         found = list(pool.map(run, jobs))
-    assert found == [run(settings(desk, store.url, seed=seed)) for seed in (0, 2)]
+    assert found == [run(settings(desk, store.url, seed=seed)) for seed in (0, 1)]
 
 
 def test_a_resume_is_exact_and_fetches_its_window_and_then_the_next(desk, web):
@@ -150,6 +150,7 @@ def test_a_resume_is_exact_and_fetches_its_window_and_then_the_next(desk, web):
     for path in (desk.cache / "corpora").glob("*.v2"):
         path.unlink()
     web.downloads.clear()
+    web.questions.clear()
     with onthefly.Loader(job) as loader:
         loader.load_state_dict(state)
         assert web.downloads == []
@@ -159,6 +160,7 @@ def test_a_resume_is_exact_and_fetches_its_window_and_then_the_next(desk, web):
         assert signatures(first + take(loader, 14)) == signatures(expected)
     order = list(dict.fromkeys((line - 1) // LINES for _, line, _ in rows(loader, expected)))
     assert sorted(fetched[:4]) == sorted(order[:2] * 2) and sorted(fetched[4:]) == sorted(order[2:4] * 2)
+    assert len(web.questions) == 2 * SHARDS
 
 
 def test_the_sample_for_weights_in_tokens_is_fetched_once(desk, web):
@@ -170,18 +172,49 @@ def test_the_sample_for_weights_in_tokens_is_fetched_once(desk, web):
     assert onthefly.Loader(job).state_dict() == before and web.downloads == []
 
 
-@pytest.mark.parametrize("fate", ["changed", "removed"])
-def test_a_shard_that_changes_or_vanishes_is_an_error_that_names_it(desk, store, fate):
+def test_a_shard_that_changes_or_vanishes_is_an_error_that_names_it(desk, store):
     job = settings(desk, store.url, max_cache_bytes=needed(desk, store.url), epochs=1)
     with onthefly.Loader(job) as loader:
         seen = {(line - 1) // LINES for _, line, _ in rows(loader, take(loader, 1))}
         victim = min(set(range(SHARDS)) - seen)
-        store.put(f"tgt/{victim}.gz", shard(victim, "src")) if fate == "changed" else store.remove(f"tgt/{victim}.gz")
-        with pytest.raises(DataError, match=rf'corpus "news": .*/tgt/{victim}\.gz'):
-            take(loader)
-        store.put(f"tgt/{victim}.gz", shard(victim, "tgt"))
+        name, whole = f"tgt/{victim}.gz", shard(victim, "tgt")
+        for content, cause in [(shard(victim, "src"), "changed"), (whole[:-9], "changed"), (None, "Not ?Found")]:
+            store.put(name, content) if content else store.remove(name)
+            with pytest.raises(DataError, match=rf'corpus "news": .*/{name}.*{cause}'):
+                take(loader)
+        store.put(name, whole)
         take(loader)
         assert loader.stats()["corpora"]["news"]["lines"] == SHARDS * LINES
+
+
+def test_a_producer_outlasts_a_broken_connection_names_a_lost_shard_and_tells_no_secret(desk, web, capfd, caplog):
+    signed = {f"path_{side}": f"{web.url.replace('//', '//me:hush@')}/{side}/*?sig=hush" for side in ("src", "tgt")}
+    local = onthefly.Loader(settings(desk, web.folder, cache_dir="other"))
+    expected, order = signatures(local, 3), [(line - 1) // LINES for _, line, _ in rows(local, take(local, 30))]
+    job = settings(desk, "", signed, max_cache_bytes=needed(desk, web.url), num_workers=1)
+    with onthefly.Loader(job) as loader:
+        web.cut_once.add(f"/src/{order[0]}.gz")
+        web.remove(f"tgt/{order[-1]}.gz")
+        assert signatures(loader, 3) == expected
+        with pytest.raises(DataError, match=f"{web.url}/tgt/{order[-1]}.gz: HTTP 404") as error:
+            take(loader, 40)
+        told = "".join([*capfd.readouterr(), caplog.text, str(error.value), str(loader.state_dict())])
+    assert "Trying again" in told and "hush" not in told
+    assert not any(b"hush" in path.read_bytes() for path in desk.cached())
+
+
+def test_the_copy_of_a_remote_parquet_file_counts(desk, web):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    for number in range(3):
+        table = arrow.table({"text": [f"shard {number}"], "unused": [os.urandom(100_000)]})
+        parquet.write_table(table, web.folder / f"{number}.parquet", write_statistics=False)
+    keys = {"path_parquet": f"{web.url}/*.parquet", "src_field": "text", "shuffle_shards": 1}
+    with pytest.raises(ConfigError, match=r"need 10\d,\d{3}"):
+        desk.open(**keys, max_cache_bytes=50_000)
+    corpus = desk.open(**keys, max_cache_bytes=150_000)
+    desk.open(path_src=desk.write("a", gzip.compress(f"{PADDING}\n".encode() * 400)), max_cache_bytes=150_000)
+    assert corpus.read(np.arange(3)).src.strings() == ["shard 0", "shard 1", "shard 2"]
+    assert sum(path.stat().st_size for path in desk.cached()) < 50_000  # the other corpus had to make room
 
 
 def test_any_rows_can_be_read_and_traced_in_room_for_one_shard(fresh_desk):

@@ -4,7 +4,7 @@ import base64
 import gzip
 import hashlib
 import http.server
-import json
+import pickle
 import re
 import threading
 import traceback
@@ -173,14 +173,31 @@ def test_a_listing_is_retried_unless_the_cache_has_a_copy(desk, server, pauses, 
     assert "Using the copy in the cache" in caplog.text
 
 
-def test_a_listing_of_the_first_release_still_serves(desk, server):
-    url, cache = f"{server.url}/a", Cache(desk.cache)
-    assert desk.src(path_src=url) == LINES
-    state = str([("ETag", f'"{hashlib.md5(TEXT).hexdigest()}"'), ("size", str(len(TEXT)))])
-    old = json.dumps([["", url, len(TEXT), state]]).encode()
-    cache.get(("listing", url), old, "a listing", lambda to: to.append("files", old))
-    server.habits = {"HEAD": 503, "GET": 503}
-    assert desk.src(path_src=url) == LINES
+def test_a_server_that_is_back_gives_what_the_cache_lacks_unless_that_has_changed(desk, server):
+    server.files = {"/": b'<a href="a"></a><a href="b"></a>', "/a": TEXT, "/b": TEXT}
+    remote_files(f"{server.url}/*", Cache(desk.cache))
+    server.script = [{"GET": 503}]
+    files = remote_files(f"{server.url}/*", Cache(desk.cache))
+    server.files["/b"] = TEXT.upper()
+    assert b"".join(files["a"].read()) == TEXT
+    with pytest.raises(DataError, match=f"{server.url}/b changed on its server"):
+        files["b"].read()
+
+
+def test_a_file_goes_to_another_process_without_the_rest_of_its_listing(desk, server, store):
+    server.files = {"/": b'<a href="first"></a><a href="second"></a>', "/first": TEXT, "/second": TEXT}
+    pickled = pickle.dumps(remote_files(f"{server.url}/*", Cache(desk.cache))["first"])
+    assert b"second" not in pickled and b"".join(pickle.loads(pickled).read()) == TEXT
+    (stored,) = remote_files(store[0], Cache(desk.cache)).values()
+    assert b"".join(pickle.loads(pickle.dumps(stored)).read()) == TEXT * 100
+
+
+def test_a_file_of_a_new_size_is_an_error_at_once(desk, server, pauses):
+    (file,) = remote_files(f"{server.url}/a", Cache(desk.cache)).values()
+    server.files["/a"] = TEXT[:500]
+    with pytest.raises(DataError, match=f"{server.url}/a changed on its server"):
+        file.read()
+    assert pauses == []
 
 
 @pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("deflate", zlib.compress)])

@@ -18,6 +18,7 @@ import onthefly
 from onthefly.cli.main import main
 from onthefly.corpus.cache import mapping, names
 from onthefly.corpus.cache.folder import Cache
+from onthefly.corpus.cache.room import CacheFull
 from onthefly.corpus.corpus import open_corpora
 from onthefly.corpus.index import helpers, shard_set
 from onthefly.corpus.index.indexer import Indexer
@@ -94,6 +95,24 @@ def test_helpers_index_all_corpora_and_leave_errors_and_strange_formats_to_their
         table.formats().pop("path_cards")
         table.owners.cache_clear()
     assert helped == ["c", "bad1"] and len(desk.cached()) == 6
+
+
+def test_helpers_that_hold_the_caches_room_are_stopped(desk, monkeypatch):
+    lines, started, index = write_shards(desk, 3), threading.Event(), Indexer.index
+    monkeypatch.setattr(helpers, "ALONE_SECONDS", 0)
+    monkeypatch.setattr(helpers, "LEAST_BYTES", 0)
+    monkeypatch.setattr(helpers, "spare_cores", lambda: 1)
+    running = []
+    monkeypatch.setattr(helpers.Indexing, "_supply", lambda _, helper: (running.append(helper), started.set()))
+
+    def crowded(indexer, part):
+        if not indexer._only_cached and started.wait(60) and running[0].poll() is None:
+            raise CacheFull("no room")
+        return index(indexer, part)
+
+    monkeypatch.setattr(Indexer, "index", crowded)
+    assert desk.src(path_src="d") == lines
+    running[0].communicate()
 
 
 def test_a_small_or_a_warm_start_has_no_helpers(desk, monkeypatch):

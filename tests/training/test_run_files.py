@@ -20,7 +20,8 @@ needs_full_device = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
-def test_a_run_outlives_the_disk_of_its_log_metrics_and_board(job, monkeypatch, caplog, capsys):
+@needs_full_device
+def test_a_run_outlives_the_disk_of_its_log_metrics_board_and_translations(job, monkeypatch, caplog, capsys):
     pytest.importorskip("tensorboard")
 
     def full(descriptor, content, write=os.write):
@@ -29,9 +30,11 @@ def test_a_run_outlives_the_disk_of_its_log_metrics_and_board(job, monkeypatch, 
         return write(descriptor, content)
 
     monkeypatch.setattr(os, "write", full)
+    (job.folder / "valid_step_6.txt").symlink_to("/dev/full")
+    job.keys |= {"valid_steps": 6, "valid_metrics": "chrf", "dump_preds": str(job.folder)}
     job.train("run", log_file=str(job.folder / "log"), tensorboard=True, tensorboard_log_dir=str(job.folder / "board"))
     assert job.steps("run") == [6] and "Traceback" not in capsys.readouterr().err
-    assert [caplog.text.count(name) for name in ("/log: No space", "jsonl: No space", "No space")] == [1, 1, 3]
+    assert [caplog.text.count(name) for name in ("/log: No space", "jsonl: No space", "No space")] == [1, 1, 4]
 
 
 def test_a_record_is_whole_or_absent_and_writing_goes_on_once_there_is_room(tmp_path):

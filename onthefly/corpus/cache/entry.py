@@ -4,8 +4,8 @@ import json
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,6 +34,11 @@ class Entry(PinnedFile):
     def size(self) -> int:
         """Of the file, in bytes."""
         return self.notes["end"] + len(_trailer(self.notes))
+
+    @property
+    def scratch(self) -> int:
+        """The further bytes that it takes while it is made."""
+        return self.notes.get("scratch", 0)
 
     def is_sound(self) -> bool:
         """Whether the arrays are as they were written."""
@@ -91,7 +96,7 @@ class EntryWriter(ExitStack):
         self._sizes[name] += content.nbytes
         if self._file is None:
             return
-        self._reserve(self._sizes.total())
+        self._reserve(self._sizes.total() + self.notes.get("scratch", 0))
         if name not in self._arrays:
             self._arrays[name] = self._spool() if self._arrays else self._file
         self._unchecked += self._arrays[name].write(content)
@@ -99,6 +104,22 @@ class EntryWriter(ExitStack):
             self.expect(0)
             start_writing_out(self._file.fileno())  # which leaves less to wait for at the end
             self._unchecked = 0
+
+    def counter(self, about: str) -> "EntryWriter":
+        """A writer that keeps nothing but the notes, and takes the room for its scratch from this one."""
+        return EntryWriter(None, self._folder, about, self._reserve)
+
+    @contextmanager
+    def scratch(self, chunks: Iterable[bytes], expected: int) -> Iterator[IO[bytes]]:
+        """A nameless file with these bytes, which count as the entry's until that is finished."""
+        self._reserve(expected)
+        with tempfile.TemporaryFile(dir=self._folder) as file:
+            for chunk in chunks:
+                self.notes["scratch"] = file.tell() + len(chunk)
+                self._reserve(self.notes["scratch"])
+                file.write(chunk)
+            file.seek(0)
+            yield file
 
     def finish(self) -> None:
         spans, end = {}, 0

@@ -73,9 +73,9 @@ class Cache:
                     return entry
         raise DataError(f"{path} is removed or damaged as soon as it is written. Set cache_dir to another folder.")
 
-    def latest(self, subject: object) -> Entry | None:
+    def latest(self, subject: object, shelf: str = TEXT) -> Entry | None:
         """The newest entry for `subject`, in whatever state."""
-        paths = catalogue_of(self.folder).states(hashed(subject))
+        paths = catalogue_of(self.folder / shelf).states(hashed(subject))
         paths = [path for path in paths if path.suffix == f".v{VERSION}" and path.exists()]
         return _whole(max(paths, key=os.path.getmtime)) if paths else None
 

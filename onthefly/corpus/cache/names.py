@@ -19,7 +19,7 @@ from onthefly.corpus.cache.entry import VERSION
 from onthefly.locks import is_at, try_lock
 
 # The cache's folder and its subfolders, by when `max_cache_bytes` removes their entries: first, last, and never.
-TEXT, SAMPLES, COUNTS = SHELVES = "", "samples", "counts"
+TEXT, SPARED, COUNTS = SHELVES = "", "spared", "counts"
 ABANDONED_SECONDS = 600
 _OURS = re.compile(r"([0-9a-f]{32})-[0-9a-f]{32}\.v\d+(?:(?:\.([0-9a-f]{8})-[0-9a-f]{16})?\.partial)?")
 _REST = 20  # a listing serves this many times as long as it took, so that listings never take much of the time

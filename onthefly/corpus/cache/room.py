@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from onthefly.corpus.cache.entry import in_bytes
-from onthefly.corpus.cache.names import SAMPLES, SHELVES, TEXT, names_in, remove_unused
+from onthefly.corpus.cache.names import SHELVES, SPARED, TEXT, names_in, remove_unused
 from onthefly.errors import DataError
 from onthefly.locks import POLL_SECONDS, exclusively
 
@@ -22,7 +22,8 @@ Result = TypeVar("Result")
 LEDGER = "usage"
 RECOUNT_SECONDS = 60
 _RECORD = struct.Struct("<qd")  # the bytes in use, and when they were last counted
-_FURTHER = 16  # one in so many entries goes beyond the need, so that a large folder is seldom listed
+# Of a folder with many files, a share goes beyond the need, so that it is seldom listed. Few files may be large ones.
+_MANY_FILES, _FURTHER = 256, 16
 _counted: set[Path] = set()  # the folders that this process has counted
 
 
@@ -76,7 +77,7 @@ class Reservation:
             return False
         with self._ledger() as ledger:
             most = self._limit - (size - self._size)
-            for shelf in (TEXT, SAMPLES):
+            for shelf in (TEXT, SPARED):
                 if ledger.used > most:
                     ledger.used -= _evict(self._folder / shelf, ledger.used - most)
                 if ledger.used > most and shelf == TEXT:
@@ -114,7 +115,7 @@ class _Ledger:
 def _evict(folder: Path, wanted: int) -> int:
     """Free `wanted` bytes, first of the files that were needed longest ago. Returns the bytes freed."""
     files = sorted(_files(folder), key=lambda file: (not file[2].endswith(".partial"), file))
-    freed, further = 0, len(files) // _FURTHER
+    freed, further = 0, (len(files) - _MANY_FILES) // _FURTHER
     for _, size, name in files:
         if freed >= wanted and (further := further - 1) < 0:
             break

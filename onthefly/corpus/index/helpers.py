@@ -18,9 +18,11 @@ from functools import cache
 from itertools import islice
 from typing import IO, Any
 
+from onthefly.corpus.cache.room import CacheFull
 from onthefly.corpus.index.indexer import Indexer, Part
 from onthefly.corpus.index.shard import Shard
 from onthefly.errors import OnTheFlyError
+from onthefly.importing import without_collection
 from onthefly.progress import progress, reporting_to
 
 ALONE_SECONDS = 1.0  # about what a helper needs to start
@@ -47,6 +49,7 @@ class _Task:
 class Indexing(ExitStack):
     """Gives the shards of these parts. Those that the cache lacks are indexed meanwhile, under one progress bar."""
 
+    @without_collection()
     def __init__(self, parts: Iterable[tuple[Indexer, Part]]) -> None:
         super().__init__()
         self._tasks = {(indexer, part.key, part.place): _Task(indexer, part) for indexer, part in parts}
@@ -74,9 +77,20 @@ class Indexing(ExitStack):
     def shard(self, indexer: Indexer, part: Part) -> Shard:
         if (task := self._tasks.get((indexer, part.key, part.place))) is None:
             return indexer.index(part)
+        try:
+            return self._finished(task)
+        except CacheFull:
+            if not self._helpers:
+                raise
+        self._stop_helpers()  # they may hold the room, which is enough for one file at a time
+        return self._index(task)
+
+    def _finished(self, task: _Task) -> Shard:
         while not (task.shard or task.done):
-            if other := self._next():  # rather than wait for a helper
-                with suppress(*[OnTheFlyError] * (other is not task)):
+            if (other := self._next()) is task:
+                self._index(task)
+            elif other:  # rather than wait for a helper
+                with suppress(OnTheFlyError):  # it is raised again in its turn
                     self._index(other)
             else:
                 with self._changed:
@@ -85,7 +99,7 @@ class Indexing(ExitStack):
 
     def _next(self) -> _Task | None:
         with self._changed:
-            return self._waiting.popleft() if self._waiting and not self._ended else None
+            return self._waiting.popleft() if self._waiting else None
 
     def _index(self, task: _Task) -> Shard:
         task.done = True
@@ -124,6 +138,7 @@ class Indexing(ExitStack):
         for helper in self._helpers:
             with suppress(subprocess.TimeoutExpired):  # one that hangs in a file system dies only when that answers
                 helper.wait(5)
+        self._helpers.clear()
 
     def _supply(self, helper: "subprocess.Popen[bytes]") -> None:
         """Give one helper task after task, until they run out or it dies."""

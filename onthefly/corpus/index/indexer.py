@@ -141,7 +141,7 @@ class Indexer:
         def write(writer: EntryWriter) -> None:
             writer.expect(0 if wanted else source.size // 4)  # the fields that are left out need no room
             shard = self._record_writer(writer)
-            OpenSource(self._finder, source, self._longest, wanted).write_to(shard, format)
+            OpenSource(self._finder, source, self._longest, wanted, writer).write_to(shard, format)
             source.check()
             shard.finish()
 
@@ -160,7 +160,7 @@ class Indexer:
                 for number, document in enumerate(self._finder.documents(sources)):
                     labels.append(document.label)
                     wanted = most and most - shard.size
-                    OpenSource(self._finder, document, self._longest, wanted).write_to(shard, format, number)
+                    OpenSource(self._finder, document, self._longest, wanted, writer).write_to(shard, format, number)
                     if shard.size == most:
                         break
                     advance(1)
@@ -216,16 +216,11 @@ class Indexer:
         path = self.cache.path(subject, state)
 
         def count(writer: EntryWriter) -> None:
-            if (
-                entry := self.cache.find(path, about)
-                if self.cache.limit
-                else self.cache.get(subject, state, about, write)
-            ):
-                writer.notes["counts"] = entry.notes
-            else:  # the text would be pushed out by that of the next shards
-                write(counter := EntryWriter(None, self.cache.folder, about))
+            entry = self.cache.find(path, about) if self.cache.limit else self.cache.get(subject, state, about, write)
+            if entry is None:  # under a limit, the text would be pushed out by that of the next shards
+                write(counter := writer.counter(about))
                 counter.finish()
-                writer.notes["counts"] = counter.notes
+            writer.notes["counts"] = entry.notes if entry else counter.notes
 
         if self.cache.verify:
             self.cache.find(path, about)
@@ -243,7 +238,7 @@ class Indexer:
             compare(writer.notes)
 
         # Waiting for room here would block those who want the same entry, and who may hold that room.
-        terms = Terms(size=old.entry.size, patience=0, overdraft=0)
+        terms = Terms(size=old.entry.size + old.entry.scratch, patience=0, overdraft=0)
         entry = self.cache.get(subject, state, about, write_same, terms)
         compare(entry.notes)
         return entry

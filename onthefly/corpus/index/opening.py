@@ -1,11 +1,11 @@
 """A source as a format reads it."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import IO
 
+from onthefly.corpus.cache.entry import EntryWriter
 from onthefly.corpus.formats.format import FileFormat, FileLine, LineBlock
 from onthefly.corpus.formats.parsers.recognition import HEAD_BYTES, OtherFormat, other_format
 from onthefly.corpus.index.scan import BAD, LONG, scan
@@ -19,10 +19,12 @@ from onthefly.errors import DataError
 class OpenSource:
     """The `OpenFile` of formats. It lives here so that they need not import NumPy or a decompressor."""
 
-    def __init__(self, finder: Finder, source: ByteSource, longest: int, most_records: int | None) -> None:
+    def __init__(
+        self, finder: Finder, source: ByteSource, longest: int, most_records: int | None, writer: EntryWriter
+    ) -> None:
         self.label, self.most_records, self.longest = source.label, most_records, longest
         self.most_unpacked, self.head = finder.most_unpacked(source), b""
-        self._finder, self._source = finder, source
+        self._finder, self._source, self._writer = finder, source, writer
         self._warnings: dict[str, str] = {}
 
     def write_to(self, shard: ShardWriter, format: FileFormat, document: int = 0) -> None:
@@ -66,9 +68,7 @@ class OpenSource:
             with open(extent.file.path, "rb") as file:
                 yield file
         else:
-            with tempfile.TemporaryFile(dir=self._finder.cache.folder) as copy:
-                copy.writelines(chunks)
-                copy.seek(0)
+            with self._writer.scratch(chunks, self._source.size) as copy:
                 yield copy
 
     def _other_format(self, format: FileFormat) -> OtherFormat | None:

@@ -147,9 +147,15 @@ def room_needed(corpora: list[tuple[list[ShardSet], int | None]]) -> tuple[int, 
                 kept[f"counts of {shard.entry.path}"] = shard.entry.size - shard.entry.notes["end"] + _BOOKKEEPING
             else:
                 kept[shard.entry.path] = shard.entry.size
-        sizes = np.sum([[shard.entry.size for shard in shards.shards] for shards in sets], axis=0) if window else []
-        windows.append(int(np.sort(sizes)[::-1][:window].sum()))
+        windows.append(_largest_window(sets, window) if window else 0)
     return sum(kept.values()), windows
+
+
+def _largest_window(sets: list[ShardSet], window: int) -> int:
+    """Its shards, and what making one of them takes for a while."""
+    sizes = np.sum([[shard.entry.size for shard in shards.shards] for shards in sets], axis=0)
+    scratch = max(shard.entry.scratch for shards in sets for shard in shards.shards)
+    return int(np.sort(sizes)[-window:].sum()) + scratch
 
 
 def _let_go_of(chosen: Callable[[ShardSet], bool]) -> None:

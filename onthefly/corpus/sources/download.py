@@ -4,7 +4,7 @@ import logging
 import random
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import sleep
 from typing import TypeVar
 
@@ -30,7 +30,7 @@ class FetchFailure(Exception):
 
 @dataclass(frozen=True)
 class RemoteFile:
-    url: str  # as it must be sent, secrets and all
+    url: str = field(repr=False)  # as it must be sent, secrets and all
     size: int  # 0 if unknown
     state: str  # changes whenever the content may have
 
@@ -95,7 +95,7 @@ def download(request: Callable[[int], AbstractContextManager[Reply]], label: str
 
 
 def changed(label: str) -> DataError:
-    return DataError(f"{label} changed on its server while it was being fetched. Start again once it stays as it is.")
+    return DataError(f"{label} changed on its server while it was in use. Start the job again once it stays as it is.")
 
 
 class _Received:

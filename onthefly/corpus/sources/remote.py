@@ -11,12 +11,12 @@ from functools import partial
 from typing import TypeVar, cast
 
 from onthefly.corpus.cache.entry import Entry
-from onthefly.corpus.cache.folder import Cache
-from onthefly.corpus.sources import web_files, web_folders
+from onthefly.corpus.cache.folder import Cache, Terms
+from onthefly.corpus.cache.names import SPARED
+from onthefly.corpus.sources import stores, web_files, web_folders
 from onthefly.corpus.sources.compression import Chunks
 from onthefly.corpus.sources.download import FetchFailure, RemoteFile, changed, retried
 from onthefly.corpus.sources.source import ByteSource
-from onthefly.corpus.sources.stores import FileStore
 from onthefly.corpus.sources.web import is_http
 from onthefly.errors import DataError
 from onthefly.urls import HIDDEN, public_url
@@ -29,7 +29,6 @@ _SIGNING = re.compile(
     re.IGNORECASE,
 )
 _SIGNED = re.compile(r"[?&](x-amz-signature|x-goog-signature|signature|sig)=", re.IGNORECASE)
-Row = tuple[str, str, str, int, str]  # a file's name, public address, place, size and state
 Answer = TypeVar("Answer")
 
 
@@ -38,71 +37,63 @@ def is_remote(path: str) -> bool:
 
 
 def remote_files(url: str, cache: Cache) -> dict[str, ByteSource]:
-    """The files that a URL names, by their paths below it. None is fetched until it is read."""
+    """The files that a URL names, by their paths below it. None is fetched until it is read.
+
+    If the server cannot be reached, as compute nodes often cannot, they are those that it had last time.
+    """
     if url.endswith(HIDDEN):
         raise DataError(f"a checkpoint does not keep the password or query of {public_url(url)}. Give the whole URL.")
-    server = _Server(url, cache)
+    label, subject = public_url(url), ("listing", _place(url))
+    remembered = functools.cache(partial(cache.latest, subject, SPARED))
+    try:
+        # With a copy at hand there are no retries, or each start without a network would wait for each URL.
+        files = _list(url, can_do_without=lambda: remembered() is not None)
+    except FetchFailure as failure:
+        log.warning("Cannot reach %s (%s). Using the copy in the cache.", label, failure)
+        rows, server = json.loads(cast(Entry, remembered()).array("files").tobytes()), _Unreached(url)
+        reads = [partial(server.content, name, address, state) for name, address, _, state, _ in rows]
+    else:
+        if not files:
+            raise DataError(f"there is no file in or matching {label}. Check the address.")
+        rows = [(name, public_url(file.url), _place(file.url), file.state, file.size) for name, file in files.items()]
+        content, about = json.dumps(rows).encode(), f"the list of files at {label}"
+        cache.get(subject, content, about, lambda to: to.append("files", content), Terms(SPARED))
+        reads = [partial(_content, url, file) for file in files.values()]
     return {
-        name: ByteSource(public_url(address), place, state, size, partial(server.content, name))
-        for name, address, place, size, state in server.listing()
+        name: ByteSource(address, place, state, size, read)
+        for (name, address, place, state, size), read in zip(rows, reads, strict=True)
     }
 
 
-class _Server:
-    """The files at one URL."""
+class _Unreached:
+    """A server that did not answer at the start. It is asked again if the cache lacks one of its files."""
 
-    def __init__(self, url: str, cache: Cache) -> None:
-        self._url, self._label, self._cache = url, public_url(url), cache
-        self._store = None if is_http(url) else FileStore(url)
-        self._files: dict[str, RemoteFile] = {}  # empty while the listing is a remembered one
-        self._states: dict[str, str] = {}
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._files: dict[str, RemoteFile] = {}
 
-    def listing(self) -> list[Row]:
-        """What the server has, or else what it had last time: compute nodes often cannot reach it."""
-        subject = ("listing", _place(self._url))
-        remembered = functools.cache(partial(self._cache.latest, subject))
-        try:
-            # With a copy at hand there are no retries, or each start without a network would wait for each URL.
-            self._files = self._list(can_do_without=lambda: remembered() is not None)
-        except FetchFailure as failure:
-            log.warning("Cannot reach %s (%s). Using the copy in the cache.", self._label, failure)
-            rows = self._rows_in(cast(Entry, remembered()))
-        else:
-            rows = [(name, public_url(f.url), _place(f.url), f.size, f.state) for name, f in self._files.items()]
-            if not rows:
-                raise DataError(f"there is no file in or matching {self._label}. Check the address.")
-            content = json.dumps(rows).encode()
-            about = f"the list of files at {self._label}"
-            self._cache.get(subject, content, about, lambda to: to.append("files", content))
-        self._states = {row[0]: row[-1] for row in rows}
-        return rows
+    def content(self, name: str, label: str, state: str) -> Chunks:
+        self._files = self._files or _list(self._url, can_do_without=lambda: False)
+        if name not in self._files or self._files[name].state != state:
+            raise changed(label)
+        return _content(self._url, self._files[name])
 
-    def content(self, name: str) -> Chunks:
-        self._files = self._files or self._list(can_do_without=lambda: False)
-        if name not in self._files or self._files[name].state != self._states[name]:
-            raise changed(self._label)
-        return (self._store.content if self._store else web_files.content)(self._files[name])
 
-    def _list(self, can_do_without: Callable[[], bool]) -> dict[str, RemoteFile]:
-        def ask(question: Callable[[], Answer], url: str = self._url) -> Answer:
-            return retried(question, public_url(url), can_do_without)
+def _content(url: str, file: RemoteFile) -> Chunks:
+    return web_files.content(file) if is_http(url) else stores.content(url, file)
 
-        if self._store:
-            return ask(self._store.files)
-        if not web_folders.is_glob(self._url):
-            return {"": ask(partial(web_files.describe, self._url))}
-        urls = ask(partial(web_folders.matching, self._url))
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            files = pool.map(lambda url: ask(partial(web_files.describe, url), url), urls.values())
-            return dict(zip(urls, files, strict=True))
 
-    def _rows_in(self, entry: Entry) -> list[Row]:
-        rows = json.loads(entry.array("files").tobytes())
-        for row in rows:
-            if len(row) == 4:  # of the first release, with a file's path in place of its address and place
-                url = row[1] if is_remote(row[1]) else f"{self._url.partition('://')[0]}://{row[1]}"
-                row[1:2] = public_url(url), _place(url)
-        return rows
+def _list(url: str, can_do_without: Callable[[], bool]) -> dict[str, RemoteFile]:
+    def ask(question: Callable[[str], Answer], address: str) -> Answer:
+        return retried(partial(question, address), public_url(address), can_do_without)
+
+    if not is_http(url):
+        return ask(stores.files, url)
+    if not web_folders.is_glob(url):
+        return {"": ask(web_files.describe, url)}
+    urls = ask(web_folders.matching, url)
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return dict(zip(urls, pool.map(partial(ask, web_files.describe), urls.values()), strict=True))
 
 
 def _place(url: str) -> str:

@@ -10,7 +10,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -59,6 +59,13 @@ def _open(url: str, method: str, headers: dict[str, str]) -> http.client.HTTPRes
     origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
     # Only what no request can hold is encoded, such as spaces.
     address = origin + quote(url[len(f"{parts.scheme}://{parts.netloc}") :], safe=string.punctuation)
+    request = urllib.request.Request(address, headers={"User-Agent": "onthefly"} | headers, method=method)
+    return _opener(f"{parts.scheme}://{parts.netloc}").open(request, timeout=PATIENCE_SECONDS)
+
+
+@lru_cache(64)
+def _opener(server: str) -> urllib.request.OpenerDirector:
+    """For a scheme, a login and a host. Making one takes as long as a request."""
     opener = urllib.request.OpenerDirector()
     for handler in (
         urllib.request.ProxyHandler(),
@@ -69,11 +76,10 @@ def _open(url: str, method: str, headers: dict[str, str]) -> http.client.HTTPRes
         urllib.request.HTTPErrorProcessor(),
         urllib.request.UnknownHandler(),
         _Redirects(),
-        _Login(url),
+        _Login(server),
     ):
         opener.add_handler(handler)
-    request = urllib.request.Request(address, headers={"User-Agent": "onthefly"} | headers, method=method)
-    return opener.open(request, timeout=PATIENCE_SECONDS)
+    return opener
 
 
 @cache

@@ -83,6 +83,8 @@ class _Requests:
         if listed and response.length not in (None, listed):
             if _is_page(self._file.url, response.read(_PAGE_BYTES), self.says_html):
                 raise _page_failure()
+            if describe(self._file.url).size != listed:
+                raise changed(public_url(self._file.url))
             raise FetchFailure(f"the server offers {_size(response) or 0:,} bytes, but listed {listed:,} before")
         size = listed or response.length
         self.endless = size is None and not response.chunked
