@@ -1,16 +1,15 @@
 """Files in the stores that fsspec knows, such as S3."""
 
 import glob
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from onthefly.corpus.sources.compression import CHUNK_BYTES, Chunks, gathered
 from onthefly.corpus.sources.download import FetchFailure, RemoteFile, Reply, changed, download
-from onthefly.errors import OnTheFlyError, import_extra
+from onthefly.errors import DataError, import_extra
 from onthefly.urls import public_url, reason_for
 
 # Each file system has its own words for what tells one version of a file from the next.
@@ -66,19 +65,15 @@ def content(url: str, file: RemoteFile) -> Chunks:
 
 @contextmanager
 def _reaching(url: str) -> Iterator[tuple[Any, str]]:
+    """The URL's file system and its path there. fsspec keeps them, and knows which threads and processes may share."""
+    fsspec = import_extra("fsspec", "remote", f"Reading {public_url(url)}")
     try:
-        yield _file_system(url, os.getpid())
-    except (OnTheFlyError, FetchFailure):
+        yield fsspec.core.url_to_fs(url)
+    except (DataError, FetchFailure):
         raise
     except Exception as error:  # every file system raises errors of its own
         lasting = isinstance(error, _LASTING + _MISTAKES) or re.search("Credential|Auth", type(error).__name__)
         raise FetchFailure(reason_for(error.__cause__ or error, url), passing=not lasting) from None
-
-
-@cache
-def _file_system(url: str, process: int) -> tuple[Any, str]:
-    """With the URL's path in it. A forked process cannot use its parent's connections."""
-    return import_extra("fsspec", "remote", f"Reading {public_url(url)}").core.url_to_fs(url)
 
 
 def _state(details: dict[str, Any]) -> str:
