@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness import many_files, speed, workloads
+from harness import many_corpora, many_files, speed, workloads
 from harness.drivers.timing import Settings
 from harness.results import note, parser_for, print_table, save
 from harness.systems import ONTHEFLY
@@ -46,10 +46,11 @@ def main() -> None:
     parser.add_argument("--pairs", nargs=2, type=int, default=[5_000_000, 50_000_000], help="the two sizes")
     parser.add_argument("--repeats", type=int, default=3, help="runs at each size")
     parser.add_argument("--files", action="store_true", help="measure thousands of files and remote shards instead")
-    parser.add_argument("--quick", action="store_true", help="with --files: less text and fewer runs")
+    parser.add_argument("--corpora", action="store_true", help="measure thousands of corpora instead")
+    parser.add_argument("--quick", action="store_true", help="with --files or --corpora: less text and fewer runs")
     args = parser.parse_args()
-    if args.files:
-        many_files.report(args)
+    if args.files or args.corpora:
+        (many_files if args.files else many_corpora).report(args)
         return
     with workloads.scratch() as folder:
         results = measure(folder, args)

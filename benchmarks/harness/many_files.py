@@ -21,13 +21,17 @@ def report(args: argparse.Namespace) -> None:
     with workloads.scratch() as folder:
         whole = generated(workloads.prepare("multi30k-bpe", folder), folder, pairs, WORDS, new_share=0)
         rows = _many(whole, folder.absolute(), pairs, repeats) | _remote(whole, folder.absolute(), pairs, repeats)
+    print_ratios(rows)
+    save("scale-files", args, rows)
+
+
+def print_ratios(rows: dict[str, tuple[float, float]]) -> None:
     print_table(
         [
             {"Measure": key, "Base": f"{base:,.2f}", "Measured": f"{value:,.2f}", "Ratio": f"{value / base:.2f}"}
             for key, (base, value) in rows.items()
         ]
     )
-    save("scale-files", args, rows)
 
 
 def _many(whole: Settings, folder: Path, pairs: int, repeats: int) -> dict[str, tuple[float, float]]:
@@ -37,7 +41,7 @@ def _many(whole: Settings, folder: Path, pairs: int, repeats: int) -> dict[str, 
     warm = [FILES.run("start", settings=settings) for settings in (few, many)]
     tenfold = f"{SHARDS:,} shards against {SHARDS // 10}"
     return {
-        f"Pairs/s, {SHARDS:,} shards against one file": _speeds(whole, many, pairs, repeats),
+        f"Pairs/s, {SHARDS:,} shards against one file": speeds(whole, many, pairs, repeats),
         f"Seconds to index, {tenfold}": (cold[0]["seconds"], cold[1]["seconds"]),
         f"Seconds to start, {tenfold}": (warm[0]["seconds"], warm[1]["seconds"]),
         f"MB after the start, {tenfold}": (warm[0]["megabytes"], warm[1]["megabytes"]),
@@ -56,7 +60,7 @@ def _remote(whole: Settings, folder: Path, pairs: int, repeats: int) -> dict[str
         remote = local | {"data": {"generated": corpus}, "max_cache_bytes": text // 10}
         remote["cache_dir"] = str(folder / f"{packing}-cache")
         key = f"Pairs/s, remote {packing} shards of ten times the cache against local ones"
-        rows[key] = _speeds(local, remote, pairs, repeats)
+        rows[key] = speeds(local, remote, pairs, repeats)
     return rows
 
 
@@ -66,7 +70,7 @@ def _sharded(whole: Settings, folder: Path, count: int, packing: str = "plain") 
     return workloads.on_corpus(whole, *sides)
 
 
-def _speeds(base: Settings, other: Settings, pairs: int, repeats: int) -> tuple[float, float]:
+def speeds(base: Settings, other: Settings, pairs: int, repeats: int) -> tuple[float, float]:
     """They take turns, so that a drifting machine affects both alike."""
     rounds = [[FILES.run("speed", settings=each, pairs=pairs) for each in (base, other)] for _ in range(repeats)]
     first, second = map(median, zip(*rounds, strict=True))

@@ -6,6 +6,7 @@ import numpy as np
 
 from onthefly.buckets.bucket import Bucket, Contents, Order
 from onthefly.buckets.first_look import first_look
+from onthefly.buckets.joint import JointPipeline
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.plan import Plan
 from onthefly.buckets.rows.arrangement import Arrangement
@@ -33,6 +34,7 @@ class Builder:
         config, (src, tgt) = plan.config, plan.vocabs
         self.pipeline, self._plan, self._training = pipeline, plan, pipeline.mode == "train"
         self._options: BatchOptions = config
+        self._joint = JointPipeline(pipeline)
         self._numbers = {name: number for number, name in enumerate(pipeline.chains)}
         encode = src.encoder(pipeline.symbols)
         self._encoders = Pair(encode, encode if tgt is src else tgt.encoder(pipeline.symbols))
@@ -53,15 +55,12 @@ class Builder:
     def __call__(self, order: Order) -> Bucket:
         tally, parts = Tally(), []
         check = self._unknown_check() if order.check_unknown and self._training else None
-        for name, (start, stop) in order.spans.items():
-            with tally.timing("drawing"):
-                units, epochs = self.pipeline.draw(name, order.seed, start, stop)
-            for chunk in self.pipeline.chunks(name, order.stage, order.seed, units, epochs, tally):
-                with tally.timing("the vocabulary"):
-                    chunk = self.fitting(name, chunk, tally)
-                    parts.append(self.encode(name, chunk, tally))
-                if check:
-                    check.add(chunk, self.bare_ids(name, parts[-1]), self.pipeline.chains[name][order.stage].schemes)
+        for name, chunk in self._joint.chunks(order, tally):
+            with tally.timing("the vocabulary"):
+                chunk = self.fitting(name, chunk, tally)
+                parts.append(self.encode(name, chunk, tally))
+            if check:
+                check.add(chunk, self.bare_ids(name, parts[-1]), self.pipeline.chains[name][order.stage].schemes)
         if check:
             check.judge(vocabulary_files(self._plan.config))
             first_look(self.pipeline, order, tally, self.fitting)
@@ -70,6 +69,7 @@ class Builder:
         with tally.timing("batching"):
             examples = Examples.concatenate(parts, self._plan.vocabs)
             parts.clear()
+            examples = _by_corpus(examples)
             return self._batch(examples, key_of(order.seed, repr(order.spans)), tally)
 
     def fitting(self, name: str, chunk: Chunk, tally: Tally) -> Chunk:
@@ -81,7 +81,7 @@ class Builder:
         target = chunk.tgt if options.has_target else chunk.src
         fits = np.maximum(chunk.src.lengths, target.lengths + sum(self._frames[name])) <= min(limits)
         reason = "longer than pack" if min(limits) == options.pack else "longer than batch_size"
-        tally.add(len(chunk) - fits.sum(), name, "dropped", reason)
+        tally.add_each(~fits, chunk.owners(name), "dropped", reason)
         if not self._training and not fits.all():
             log.warning('validation set "%s": fixed_shape leaves out what is %s: %d.', name, reason, (~fits).sum())
         return chunk.keep(fits)
@@ -93,10 +93,11 @@ class Builder:
         for side, symbols, encode, vocabulary in zip(SIDES, tokens, self._encoders, self._plan.vocabs, strict=True):
             if symbols is not None:
                 ids[side] = Ragged(encode(symbols.values), symbols.offsets)
-                tally.add(np.count_nonzero(vocabulary.is_unknown(ids[side].values)), name, "unknown")
+                if len(unknown := np.flatnonzero(vocabulary.is_unknown(ids[side].values))):
+                    tally.add_each(np.diff(np.searchsorted(unknown, symbols.offsets)), chunk.owners(name), "unknown")
         before, after = frame = self._frames[name]
         ids["tgt"] = ids["tgt"].framed(self._start * before, [self._plan.vocabs.tgt.eos] * after)
-        corpus, symbol_count = self._numbers[name], len(self.pipeline.symbols)
+        corpus, symbol_count = self._numbers[name] if chunk.corpus is None else chunk.corpus, len(self.pipeline.symbols)
         part = EncodedChunk(
             chunk, ids, corpus, symbol_count, self._options, self._aligned, self._fields, frame, self._masked
         )
@@ -119,3 +120,13 @@ class Builder:
     def _unknown_check(self) -> UnknownCheck:
         config = self._plan.config
         return UnknownCheck(self._plan.vocabs, self.pipeline.symbols, config.has_target, config.max_unknown_rate)
+
+
+def _by_corpus(examples: Examples) -> Examples:
+    """In the order of their corpora, so that no tie depends on which corpora shared a chunk."""
+    corpus = examples.numbers["corpus"]
+    if (corpus[1:] >= corpus[:-1]).all():
+        return examples
+    order = np.argsort(corpus, kind="stable")
+    ragged = {label: values.select(order) for label, values in examples.ragged.items()}
+    return Examples(ragged, {label: values[order] for label, values in examples.numbers.items()}, examples.keys[order])

@@ -11,9 +11,11 @@ from onthefly.buckets.windows import Windows
 from onthefly.chain.chain import Chain, finished
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
+from onthefly.chain.step import distinct
 from onthefly.chain.tally import Tally
 from onthefly.chain.text import to_words
 from onthefly.chain.transform import Context, Joiner, Mode
+from onthefly.corpus.corpus import Lines
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
@@ -45,10 +47,11 @@ class Pipeline:
         config = recipe.config
         context = Context(mode, self.symbols, recipe.assets, UNSEGMENTED, vocabs, config.has_target)
         context = replace(context, location=self._location, specials=config.default_specials)
-        self.chains = {
-            name: [Chain(name, steps, replace(context, frame=sum(recipe.frame(name)))) for steps in recipe.steps[name]]
-            for name in names
-        }
+        self.chains: dict[str, list[Chain]] = {}
+        for name in names:
+            own, stages = replace(context, frame=sum(recipe.frame(name))), recipe.steps[name]
+            made = {id(steps): Chain(name, steps, own) for steps in distinct(stages)}
+            self.chains[name] = [made[id(steps)] for steps in stages]
         self.symbols.keep()
         self._groups: dict[str, Array | None] = {}
         self._windows: dict[tuple[str, int], Windows] = {}
@@ -104,27 +107,36 @@ class Pipeline:
         self._location.place = name, ""
         tally.add(len(units), name, "lines")
         chain, groups = self.chains[name][stage], self.groups(name)
-        if groups is None:
-            chunk, skipped = self._read(chain, seed, units, epochs, tally)
-            chunk = chunk.keep(~skipped)
-            yield "read", chunk
-        else:
+        rows, offsets = units, None
+        if groups is not None:
             sizes = groups[units + 1] - groups[units]
             members = Ragged.from_lengths(np.repeat(groups[units], sizes), sizes)
-            lines, skipped = self._read(
-                chain, seed, members.values + members.positions(), np.repeat(epochs, sizes), tally
-            )
+            rows, epochs, offsets = members.values + members.positions(), np.repeat(epochs, sizes), members.offsets
+        yield from self.after_reading(chain, *self._read(chain, seed, rows, epochs, tally), offsets, tally)
+
+    def after_reading(
+        self, chain: Chain, lines: Chunk, skipped: Array, offsets: Array | None, tally: Tally
+    ) -> Iterator[tuple[str, Chunk]]:
+        """The part of `run` that follows reading. `offsets` has the groups of lines, if the chain joins them."""
+        if offsets is None:
+            chunk = lines.keep(~skipped)
+            yield "read", chunk
+        else:
             yield "read", lines
-            joined = chain.join(lines, members.offsets, tally)
-            text = Pair(*(_joined_text(side, members.offsets) for side in lines.text))
-            chunk = replace(joined, text=text, source=np.searchsorted(members.offsets, joined.source, "right") - 1)
-            chunk = chunk.keep((members.sum(~skipped) > 0)[chunk.source])  # or they would count as empty too
+            joined = chain.join(lines, offsets, tally)
+            text = Pair(*(_joined_text(side, offsets) for side in lines.text))
+            chunk = replace(joined, text=text, source=np.searchsorted(offsets, joined.source, "right") - 1)
+            usable = Ragged(skipped, offsets).sum(~skipped) > 0
+            chunk = chunk.keep(usable[chunk.source])  # or they would count as empty too
             yield chain.transforms[0][0], chunk
-        yield from self.transform(name, stage, chunk, tally)
+        yield from self._transform(chain, chunk, tally)
 
     def transform(self, name: str, stage: int, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
         """The part of `run` that follows reading and joining."""
-        config, chain = self.recipe.config, self.chains[name][stage]
+        return self._transform(self.chains[name][stage], chunk, tally)
+
+    def _transform(self, chain: Chain, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
+        config, name = self.recipe.config, chain.corpus
         chunk = self._without_empty(name, chunk, tally, chain.reads_pairs, fatal=config.skip_empty_level == "error")
         for label, chunk in chain.run(chunk, tally):  # noqa: B020
             yield label, chunk
@@ -132,33 +144,40 @@ class Pipeline:
         yield "final", chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
 
     def from_text(self, chain: Chain, seed: int, text: Pair[Ragged], line: Array, epoch: Array) -> Chunk:
-        """Lines of UTF-8 for a chain, keyed as those lines of its corpus are. A side that is both is split once."""
-        src = chain.side_of(text.src)
-        if not chain.reads_pairs:
-            tgt = Ragged.empty(len(src))
-        else:
-            tgt = src if text.tgt is text.src else chain.side_of(text.tgt)
-        random = Random.from_key(key_of(seed, chain.corpus), epoch).child(line)
-        return Chunk(src, tgt, line, epoch, random, np.arange(len(src)), text, {})
+        """Lines of UTF-8 for a chain, keyed as those lines of its corpus are."""
+        return _split(chain, _keys(seed, chain.corpus, len(line)), text, line, epoch)
 
-    def _read(self, chain: Chain, seed: int, rows: Array, epochs: Array, tally: Tally) -> tuple[Chunk, Array]:
-        """The lines, and which of them cannot be used. Those are empty, and are counted here."""
-        name = chain.corpus
-        with tally.timing("reading"):
-            lines = self.recipe.corpora[name].read(rows, raw=chain.keeps_whitespace)
+    def from_lines(
+        self,
+        chain: Chain,
+        keys: Array,
+        lines: Lines,
+        rows: Array,
+        epochs: Array,
+        tally: Tally,
+        corpus: Array | None = None,
+    ) -> tuple[Chunk, Array]:
+        """The chunk of these lines, and which of them cannot be used. Those are empty, and are counted here.
+
+        `keys` has the key of each line's corpus, and `corpus` its number if they are of several.
+        """
         with tally.timing("splitting words"):
             text = Pair(lines.src, lines.src if lines.tgt is None else lines.tgt)
-            reverse = self.recipe.config.is_reversed(name)
-            chunk = self.from_text(chain, seed, text.swapped() if reverse else text, rows + 1, epochs)
+            reverse = self.recipe.config.is_reversed(chain.corpus)
+            chunk = _split(chain, keys, text.swapped() if reverse else text, rows + 1, epochs)
         if lines.links is not None:
-            links = lines.links
-            chunk = chunk.with_links(links)
+            chunk = chunk.with_links(lines.links)
             chunk = replace(chunk, links=chunk.swapped().links) if reverse else chunk
-        skipped = np.zeros(len(chunk), bool)
+        chunk, skipped = replace(chunk, fields=lines.fields, corpus=corpus), np.zeros(len(chunk), bool)
         for reason, chosen in lines.skipped.items():
-            tally.add(chosen.sum(), name, "dropped", reason)
+            tally.add_each(chosen, chunk.owners(chain.corpus), "dropped", reason)
             skipped |= chosen
-        return replace(chunk, fields=lines.fields), skipped
+        return chunk, skipped
+
+    def _read(self, chain: Chain, seed: int, rows: Array, epochs: Array, tally: Tally) -> tuple[Chunk, Array]:
+        with tally.timing("reading"):
+            lines = self.recipe.corpora[chain.corpus].read(rows, raw=chain.keeps_whitespace)
+        return self.from_lines(chain, _keys(seed, chain.corpus, len(rows)), lines, rows, epochs, tally)
 
     def _without_empty(self, name: str, chunk: Chunk, tally: Tally, pairs: bool, fatal: bool) -> Chunk:
         filled = chunk.src.lengths > 0
@@ -167,7 +186,7 @@ class Pipeline:
         if fatal and not filled.all():
             where = self.recipe.corpora[name].where(int(chunk.line[~filled][0]) - 1)
             raise DataError(f'corpus "{name}": {where} has an empty side. Remove it, or set skip_empty_level: warning.')
-        tally.add(len(chunk) - filled.sum(), name, "dropped", "empty")
+        tally.add_each(~filled, chunk.owners(name), "dropped", "empty")
         return chunk.keep(filled)
 
     def _group_starts(self, name: str, joiner: Joiner) -> Iterator[Array]:
@@ -185,6 +204,19 @@ class Pipeline:
 
         yield from joiner.group_starts(blocks())
         yield np.array([size])
+
+
+def _keys(seed: int, name: str, count: int) -> Array:
+    return np.full(count, key_of(seed, name), np.uint64)
+
+
+def _split(chain: Chain, keys: Array, text: Pair[Ragged], line: Array, epoch: Array) -> Chunk:
+    """A side that is both is split once."""
+    src = chain.side_of(text.src)
+    tgt = Ragged.empty(len(src))
+    if chain.reads_pairs:
+        tgt = src if text.tgt is text.src else chain.side_of(text.tgt)
+    return Chunk(src, tgt, line, epoch, Random(keys).child(epoch).child(line), np.arange(len(src)), text, {})
 
 
 def _fitting_a_chunk(units: int, text_bytes: int) -> int:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from onthefly.buckets.suitability import check_corpus
 from onthefly.chain.assets import Assets
-from onthefly.chain.step import Step, frame_of, keeper, template_of
+from onthefly.chain.step import Step, distinct, frame_of, keeper, template_of
 from onthefly.chain.transform import Joiner
-from onthefly.config.chains import steps_of
+from onthefly.config.chains import StepFinder
 from onthefly.config.schema import Config
 from onthefly.corpus.corpus import Corpus, open_corpora
 from onthefly.user_code import definition_of, files_of, import_object
@@ -42,15 +42,18 @@ class Recipe:
     folder: str  # what the config's paths are relative to
 
     def all_steps(self) -> Iterator[Step]:
-        return (step for stages in self.steps.values() for steps in stages for step in steps)
+        return iter({step.key: step for steps in self._chains() for step in steps}.values())
+
+    def _chains(self) -> Iterator[list[Step]]:
+        return (steps for stages in self.steps.values() for steps in distinct(stages))
 
     @cached_property
     def reserved(self) -> list[str]:
-        added = {token for stages in self.steps.values() for steps in stages for token in self._reserved_by(steps)}
+        added = {token for steps in self._chains() for token in self._reserved_by(steps)}
         return list(dict.fromkeys([*self.config.default_specials, *sorted(added)]))
 
     def keeps_whitespace(self, name: str) -> bool:
-        return any(map(keeper, self.steps[name]))
+        return any(map(keeper, distinct(self.steps[name])))
 
     def frame(self, name: str) -> tuple[int, int]:
         """How many tokens a batch adds before and after each target of a corpus."""
@@ -74,13 +77,13 @@ class Recipe:
 def open_recipe(config: Config, assets: Assets | None = None, verify: bool = False) -> Recipe:
     """Index the corpora and look up the transforms. `assets` has files that need not be read again."""
     names = sorted(config.data)
-    steps = {name: [steps_of(config, name, stage) for stage in range(config.stages)] for name in names}
+    steps = dict(zip(names, map(StepFinder(config).stages, names), strict=True))
     own = {step.name: step.definition for stages in steps.values() for step in stages[0] if step.is_users}
     if ":" in config.mixing:
         own[config.mixing] = import_object(config.mixing)
     code = {name: Code.of(name, value) for name, value in own.items()}  # now, while the files hold what was imported
     for name in names:
-        check_corpus(config, name, steps[name])
+        check_corpus(config, name, distinct(steps[name]))
     corpora = open_corpora({name: config.data[name] for name in names}, config, verify)
     return Recipe(config, corpora, assets or Assets(), steps, code, os.getcwd())
 

@@ -21,7 +21,7 @@ def check_corpus(config: Config, name: str, stages: list[list[Step]]) -> None:
             "prompt before the tokenizer.",
             name,
         )
-    if name in config.names("train"):
+    if config.split_of(name) == "train":
         for advice in dict.fromkeys(filter(None, (_windows_too_long(config, steps) for steps in stages))):
             log.warning('corpus "%s": %s', name, advice)
 

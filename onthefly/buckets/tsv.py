@@ -6,6 +6,7 @@ import numpy as np
 
 from onthefly.buckets.bucket import Bucket, Contents, Order
 from onthefly.buckets.first_look import first_look
+from onthefly.buckets.joint import JointPipeline
 from onthefly.buckets.plan import Plan
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
@@ -31,6 +32,7 @@ class TsvBuilder:
         self._fields = fields
         self._config, self._names = plan.config, plan.config.names("train")
         self._pipeline = plan.pipeline("train", location)
+        self._joint = JointPipeline(self._pipeline)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
         symbols = self._pipeline.symbols
         self._visible = SymbolMap(
@@ -40,35 +42,34 @@ class TsvBuilder:
     @reads_bucket
     def __call__(self, order: Order) -> Bucket:
         tally = Tally()
-        parts = [self._lines(name, order, tally) for name in order.spans]
+        parts = [self._lines(name, order.stage, chunk) for name, chunk in self._joint.chunks(order, tally)]
         if order.check_unknown:
             first_look(self._pipeline, order, tally)
         if not parts:
             nothing = np.empty(0, np.int32)
             return Bucket({"text": Ragged.empty(0)}, Contents(Ragged.empty(0), nothing, nothing, tally))
-        texts, keys, tokens = zip(*parts, strict=True)
-        shuffled = np.argsort(np.concatenate(keys), kind="stable")
-        corpus = np.repeat([self._names.index(name) for name in order.spans], [len(text) for text in texts])
+        texts, keys, tokens, owners = zip(*parts, strict=True)
+        corpus = np.concatenate(owners)
+        shuffled = self._shuffled(np.concatenate(keys), corpus)
         sizes = np.concatenate(tokens)[shuffled]
         contents = Contents(Ragged(corpus[shuffled], np.arange(len(corpus) + 1)), sizes, sizes, tally)
         return Bucket({"text": Ragged.concatenate(texts).select(shuffled)}, contents)
 
-    def _lines(self, name: str, order: Order, tally: Tally) -> tuple[Ragged, Array, Array]:
-        """A corpus's lines, the keys that place them in the bucket, and their tokens."""
-        units, epochs = self._pipeline.draw(name, order.seed, *order.spans[name])
-        texts, keys, tokens = [], [], []
-        for chunk in self._pipeline.chunks(name, order.stage, order.seed, units, epochs, tally):
-            if self._pipeline.chains[name][order.stage].keeps_whitespace:
-                chunk = chunk.with_sides(
-                    *(side.with_values(self._visible(side.values)) for side in (chunk.src, chunk.tgt))
-                )
-            texts.append(self._text(name, chunk))
-            keys.append(chunk.random.fork("place in the stream").keys)
-            tokens.append(chunk.src.lengths + chunk.tgt.lengths)
-        places = np.concatenate(keys)
-        if not self._config.data[name].shuffle:  # still spread among the others, but in its own order
-            places.sort()
-        return Ragged.concatenate(texts), places, np.concatenate(tokens)
+    def _lines(self, name: str, stage: int, chunk: Chunk) -> tuple[Ragged, Array, Array, Array]:
+        """A chunk's lines, the keys that place them in the bucket, their tokens and their corpora."""
+        if self._pipeline.chains[name][stage].keeps_whitespace:
+            chunk = chunk.with_sides(*(side.with_values(self._visible(side.values)) for side in (chunk.src, chunk.tgt)))
+        keys, tokens = chunk.random.fork("place in the stream").keys, chunk.src.lengths + chunk.tgt.lengths
+        return self._text(name, chunk), keys, tokens, self._joint.corpus_numbers(name, chunk)
+
+    def _shuffled(self, keys: Array, corpus: Array) -> Array:
+        """The order of the lines. A corpus that is not shuffled is still spread among the others, in its own order."""
+        order = np.argsort(corpus, kind="stable")
+        keys, edges = keys[order], np.searchsorted(corpus[order], np.arange(len(self._names) + 1))
+        for number, name in enumerate(self._names):
+            if not self._config.data[name].shuffle:
+                keys[edges[number] : edges[number + 1]].sort()
+        return order[np.argsort(keys, kind="stable")]
 
     def _text(self, name: str, chunk: Chunk) -> Ragged:
         spellings = self._pipeline.symbols.spellings
@@ -78,7 +79,8 @@ class TsvBuilder:
         ]
         if self._aligned:
             columns.append(_pharaoh(Ragged.empty(len(chunk)) if chunk.links is None else chunk.alignment()))
-        columns += [_numbers(name, chunk, field, default) for field, default in self._fields.items()]
+        owners = self._joint.corpus_numbers(name, chunk)
+        columns += [_numbers(self._names, owners, chunk, field, default) for field, default in self._fields.items()]
         cells = Ragged.concatenate(columns).framed([], [TAB])
         cells = cells.select(np.arange(len(cells)).reshape(len(columns), -1).T.ravel())
         lines = Ragged(cells.values, cells.offsets[:: len(columns)].copy())
@@ -103,12 +105,12 @@ def _without_breaks(text: Ragged) -> Ragged:
     return Ragged(np.insert(values, places, NO_BREAK_SPACE[0]), text.offsets + np.searchsorted(places, text.offsets))
 
 
-def _numbers(name: str, chunk: Chunk, field: str, default: float | None) -> Ragged:
+def _numbers(names: list[str], owners: Array, chunk: Chunk, field: str, default: float | None) -> Ragged:
     """A field's values as text, with the fewest digits that give them back."""
     values = chunk.fields.get(field, np.full(len(chunk), np.nan))
     if (lacking := np.isnan(values)).any() and default is None:
         raise DataError(
-            f'corpus "{name}", line {chunk.line[lacking][0]:,}: there is no field "{field}". '
+            f'corpus "{names[owners[lacking][0]]}", line {chunk.line[lacking][0]:,}: there is no field "{field}". '
             f"Give it a default, as in -fields {field}=1."
         )
     distinct, places = np.unique(np.where(lacking, default or 0, values), return_inverse=True)

@@ -42,11 +42,22 @@ class Chain:
         self._pair_steps = steps.index(template) + 1 if template and template.kind.reads == "pairs" else 0
         self.reads_pairs = context.has_target or (self._pair_steps > 0 and context.mode != "translate")
         self._context = replace(context, tokenizer=tokenizer and tokenizer.options, templated=self.masked)
+        self._tokenizer_key = tokenizer and tokenizer.key
+        self.users_labels = {step.label for step in steps if step.is_users}
         self.transforms = [
             (step.label, self._make(number))
             for number, step in enumerate(steps)
             if context.mode in RUNS_IN[step.kind.when]
         ]
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """What chains must have in common to run as one. The options of their transforms may differ."""
+        steps = tuple(
+            (label, type(each), each.context.on_text, each.context.schemes) for label, each in self.transforms
+        )
+        sides = self.schemes, self._text_steps > 0, self.keeps_whitespace, self.masked, self.reads_pairs
+        return steps, sides, self._context.frame, id(self.joiner)
 
     def side_of(self, text: Ragged) -> Ragged:
         """Lines of UTF-8 as the first step takes them."""
@@ -69,8 +80,17 @@ class Chain:
         return tokens
 
     def _make(self, number: int) -> Transform:
+        """A built-in transform is made once for all chains that have it in the same surroundings."""
+        step, around = self._steps[number], self._context
+        if step.is_users:
+            return self._make_new(number)
+        place = number < self._text_steps, number < self._pair_steps and self.reads_pairs, self.swaps_from(number)
+        chain = self._schemes_before[number], self.schemes, self._tokenizer_key, self.masked, around.frame
+        return around.shared((Chain, step.key, place, chain), lambda: self._make_new(number))
+
+    def _make_new(self, number: int) -> Transform:
         step, vocabs, final = self._steps[number], self._context.vocabs, self.schemes
-        context = replace(self._context, schemes=self._schemes_before[number], counts=Counter())
+        context = replace(self._context, schemes=self._schemes_before[number], counts=Counter(), counts_by_example=[])
         if number < self._text_steps:
             context = replace(context, on_text=True)
         if number < self._pair_steps:
@@ -107,20 +127,24 @@ class Chain:
         """The chunk after each transform but a joiner."""
         for label, transform in self.transforms[self.joiner is not None :]:
             if len(chunk):
-                self._location.place = self.corpus, label
-                started = time.perf_counter()
-                try:
-                    result = self._apply(label, transform, chunk)
-                except Exception as error:
-                    raise self._blame(label, transform, chunk, error) from error
-                tally.seconds[label] += time.perf_counter() - started
-                self._count(label, transform, chunk, result, tally, _dropped(chunk, result))
-                chunk = result
+                chunk = self.step(label, transform, chunk, tally)
             yield label, chunk
         self._location.place = self.corpus, ""
 
+    def step(self, label: str, transform: Transform, chunk: Chunk, tally: Tally) -> Chunk:
+        self._location.place = self.corpus, label
+        started = time.perf_counter()
+        try:
+            result = self._apply(label, transform, chunk)
+        except Exception as error:
+            raise self._blame(label, transform, chunk, error) from error
+        tally.seconds[label] += time.perf_counter() - started
+        self._count(label, transform, chunk, result, tally, _dropped(chunk, result))
+        return result
+
     def _apply(self, label: str, transform: Transform, chunk: Chunk) -> Chunk:
         random, on_text = chunk.random.fork(label), transform.context.on_text
+        transform.context.forget_counts()  # those of a call that failed
         if on_text and not transform.takes_text:
             return on_words(transform, chunk, random)
         result = transform(chunk, random)
@@ -137,7 +161,7 @@ class Chain:
         own = transform.context.counts
         for name, amount in {"tokens_in": before.tokens, "tokens_out": after.tokens, **own}.items():
             tally.add(amount, self.corpus, "transforms", label, name)
-        own.clear()
+        transform.context.forget_counts()
 
     def _blame(self, label: str, transform: Transform, chunk: Chunk, error: Exception) -> TransformError:
         """A transform treats each example on its own, so halving the chunk finds one that fails."""

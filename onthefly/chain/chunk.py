@@ -12,7 +12,10 @@ from onthefly.tokens.scheme import Pair, SideName
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Examples of one corpus. Where there is no target, as in a language model, `tgt` has empty rows."""
+    """Examples of one corpus or, for a built-in transform, of several.
+
+    Where there is no target, as in a language model, `tgt` has empty rows.
+    """
 
     src: Ragged  # int32 symbols, or text; see `text.py`
     tgt: Ragged
@@ -23,6 +26,7 @@ class Chunk:
     text: Pair[Ragged]  # the lines as they were read, in UTF-8
     fields: dict[str, Array]  # numeric fields, [examples] each
     links: Ragged | None = None  # alignments: (source origin, target origin) in turn; see `Ragged.origin`
+    corpus: Array | None = None  # int64 [examples], only if they are of several corpora: the number of each one's
 
     def __len__(self) -> int:
         return len(self.line)
@@ -30,6 +34,10 @@ class Chunk:
     @property
     def tokens(self) -> int:
         return len(self.src.values) + len(self.tgt.values)
+
+    def owners(self, name: str) -> str | Array:
+        """What a tally counts these examples for, given the corpus that they are of if there is only one."""
+        return name if self.corpus is None else self.corpus
 
     def side(self, name: SideName) -> Ragged:
         return self.src if name == "src" else self.tgt
@@ -60,6 +68,7 @@ class Chunk:
             self.text,
             {name: values[rows] for name, values in self.fields.items()},
             None if self.links is None else self.links.select(rows),
+            None if self.corpus is None else self.corpus[rows],
         )
 
     def keep(self, wanted: Array) -> "Chunk":

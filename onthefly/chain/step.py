@@ -1,6 +1,6 @@
 """A transform as a config lists it: plain values, which pass between processes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -34,7 +34,12 @@ class Step:
         """The class, or the function that it was made from."""
         return getattr(self.kind, "function", self.kind)
 
-    @property
+    @cached_property
+    def key(self) -> str:
+        """The same for equal steps."""
+        return repr((self.name, self.occurrence, self.values))
+
+    @cached_property
     def options(self) -> Any:
         return self.kind.Options(**self.values)
 
@@ -47,6 +52,11 @@ class Step:
 def short(name: str) -> str:
     """A function's name without its file, which may move without changing the noise."""
     return name.rpartition(":")[2]
+
+
+def distinct(stages: Iterable[list[Step]]) -> list[list[Step]]:
+    """A corpus's chains without the repeats: stages in which no option differs have the very same list."""
+    return list({id(steps): steps for steps in stages}.values())
 
 
 def schemes_along(steps: Sequence[Step]) -> list[Pair[Scheme]]:
@@ -71,9 +81,9 @@ def frame_of(steps: Sequence[Step], start_token: str) -> tuple[int, int]:
     return (0, 0) if any(step.kind.reads == "messages" for step in steps) else (int(bool(start_token)), 1)
 
 
-def check_chain(stages: Sequence[Sequence[Step]], aligned: bool) -> None:
+def check_chain(stages: Sequence[list[Step]], aligned: bool) -> None:
     """Refuse a corpus's chain, given for each stage, if it cannot work whatever the files hold."""
-    for steps in stages:
+    for steps in distinct(stages):
         schemes, template = schemes_along(steps), template_of(steps)
         if aligned and keeper(steps):
             raise ConfigError(

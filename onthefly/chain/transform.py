@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from onthefly import options
 from onthefly.chain.assets import Assets
@@ -43,6 +43,11 @@ class Context:
     templated: bool = False  # whether the chain has a transform that `fills_template`
     specials: Sequence[str] = ()  # the config's `default_specials`
     frame: int = 2  # how many start and end tokens a target gets in a batch
+    counts_by_example: list[tuple[str, Array]] = field(default_factory=list)  # see `Transform.count`
+
+    def forget_counts(self) -> None:
+        self.counts.clear()
+        self.counts_by_example.clear()
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """One `make()` per key for all the chains of the process: many corpora use one model and its caches."""
@@ -114,8 +119,18 @@ class Transform:
         """The vocabulary of a tokenizer that dictates the ids."""
         return None
 
+    @classmethod
+    def all_at_once(cls, variants: Sequence[Self]) -> Callable[[Chunk, Array], Chunk] | None:
+        """A shortcut for options that differ by corpus: a function that applies `variants[which[i]]` to example `i`."""
+        return None
+
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         raise NotImplementedError
+
+    def count(self, name: str, amounts: Array) -> None:
+        """Add to `context.counts` an amount for each example that it was given, so that corpora can share a chunk."""
+        self.context.counts[name] += int(amounts.sum())
+        self.context.counts_by_example.append((name, amounts))
 
     def inventory(self, side: SideName, characters: set[str]) -> Iterable[str]:
         """Every token that training could make from text in these characters, for `build_vocab` to add."""

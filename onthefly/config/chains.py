@@ -1,5 +1,6 @@
 """From a corpus's list of transforms to steps whose options are looked up and validated."""
 
+from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -28,33 +29,66 @@ def listed(config: Config, corpus: str) -> list[tuple[str, dict[str, Any], KeyPa
 
 def steps_of(config: Config, corpus: str, stage: int, problems: Problems | None = None) -> list[Step]:
     """The chain of a corpus in one stage. Problems are raised, unless there is a collector for them."""
-    found = problems or Problems()
-    steps: list[Step] = []
-    aligned = any(entry.aligned for entry in config.data.values())
-    for name, inline, path in listed(config, corpus):
+    return StepFinder(config, problems).in_stage(corpus, stage)[0]
+
+
+class StepFinder:
+    """Finds the chains of many corpora. Equal steps are validated once, and are one object."""
+
+    def __init__(self, config: Config, problems: Problems | None = None) -> None:
+        self._config, self._problems = config, problems
+        self._aligned = any(entry.aligned for entry in config.data.values())
+        self._find, self._steps = cache(registry.find), dict[str, Step]()
+
+    def stages(self, corpus: str) -> list[list[Step]]:
+        """The chain of a corpus in each stage. Stages with equal chains have the same list."""
+        first, varies = self.in_stage(corpus, 0)
+        if not varies:
+            return [first] * self._config.stages
+        chains = [first, *(self.in_stage(corpus, stage)[0] for stage in range(1, self._config.stages))]
+        known: dict[tuple[str, ...], list[Step]] = {}
+        return [known.setdefault(tuple(step.key for step in steps), steps) for steps in chains]
+
+    def in_stage(self, corpus: str, stage: int) -> tuple[list[Step], bool]:
+        """The chain in one stage, and whether it may be another in others."""
+        config, found = self._config, self._problems or Problems()
+        steps, varies = list[Step](), False
+        for name, inline, path in listed(config, corpus):
+            if (declared := self._options_of(name, inline, path, found)) is None:
+                continue
+            place = (*path, name)
+            given = {key: hit for key in declared.model_fields if (hit := _look_up(config, corpus, key, inline, place))}
+            written = {key: value for key, (value, _) in given.items()}
+            values = _at_stage(declared, written, stage, config.stages)
+            varies |= values is not written
+            if self._aligned and "whitespace" in declared.model_fields and name in registry.built_in():
+                values.setdefault("whitespace", "collapse")  # alignments link words
+            try:
+                steps.append(self._step(name, sum(short(step.name) == short(name) for step in steps), values))
+            except ValidationError as error:
+                _report(error, given, place, corpus, found)
+        if self._problems is None:
+            found.raise_any()
+        return steps, varies
+
+    def _options_of(self, name: str, inline: dict[str, Any], path: KeyPath, found: Problems) -> type[Options] | None:
         try:
-            declared = registry.find(name).Options
+            declared = self._find(name).Options
         except ConfigError as error:
             lacking = f"onthefly does not have OpenNMT-py's {name}. docs/transforms.md shows how to write your own."
             found.add(path, lacking if name in LACKING_TRANSFORMS.split() else str(error))
-            continue
+            return None
         for key in inline.keys() - declared.model_fields.keys():
             options = ", ".join(declared.model_fields) or "none"
             found.add((*path, name, key), f"no such option.{suggest(key, declared.model_fields)} {name} has {options}.")
-        given = {
-            key: hit for key in declared.model_fields if (hit := _look_up(config, corpus, key, inline, (*path, name)))
-        }
-        values = _at_stage(declared, {key: value for key, (value, _) in given.items()}, stage, config.stages)
-        if "whitespace" in declared.model_fields and name in registry.built_in() and aligned:
-            values.setdefault("whitespace", "collapse")  # alignments link words
-        try:
-            checked = declared(**values).model_dump(mode="json", exclude_unset=True)
-            steps.append(Step(name, sum(short(step.name) == short(name) for step in steps), checked))
-        except ValidationError as error:
-            _report(error, given, (*path, name), corpus, found)
-    if problems is None:
-        found.raise_any()
-    return steps
+        return declared
+
+    def _step(self, name: str, occurrence: int, values: dict[str, Any]) -> Step:
+        key = repr((name, occurrence, values))
+        if key not in self._steps:
+            checked = self._find(name).Options(**values).model_dump(mode="json", exclude_unset=True)
+            self._steps[key] = Step(name, occurrence, checked)
+        return self._steps[key]
 
 
 def _look_up(

@@ -1,12 +1,12 @@
 """Checks that span several parts of a config."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from onthefly.chain import registry
-from onthefly.chain.step import Step, check_chain
+from onthefly.chain.step import Step, check_chain, distinct
 from onthefly.chain.transform import Joiner
-from onthefly.config.chains import listed, steps_of
+from onthefly.config.chains import StepFinder, listed
 from onthefly.config.problems import KeyPath, Problems, suggest
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig, UntilEpochs
@@ -43,21 +43,22 @@ def check_mix(config: Config, problems: Problems) -> None:
 
 
 def check_chains(config: Config, problems: Problems) -> None:
+    finder = StepFinder(config, problems)
     for name, entry in config.data.items():
         if entry.aligned and (config.pack or not config.has_target):
             problems.add(("data", name, "path_align"), "alignments do not go with pack or model_task: lm. Remove one.")
         try:
-            stages = [steps_of(config, name, stage, problems) for stage in range(config.stages)]
+            stages = finder.stages(name)
             check_chain(stages, entry.aligned)
             if entry.shuffle_shards and stages[0] and issubclass(stages[0][0].kind, Joiner):
                 raise ConfigError(f"{stages[0][0].name} does not go with shuffle_shards. Remove one.")
-            for steps in stages:
+            for steps in distinct(stages):
                 _check_fields(steps, entry)
         except ConfigError as error:
             problems.add(listed(config, name)[0][2][:-1], f'corpus "{name}": {error}')
 
 
-def _check_fields(steps: list[Step], entry: CorpusConfig) -> None:
+def _check_fields(steps: Sequence[Step], entry: CorpusConfig) -> None:
     """A validation set inherits the top-level transforms, and would otherwise fail only when it is first read."""
     for step in steps:
         for field in step.kind.needs_fields(step.options):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from onthefly.chain.step import Step
-from onthefly.config.chains import steps_of
+from onthefly.config.chains import StepFinder
 from onthefly.config.schema import Config
 from onthefly.tokens.scheme import SPACER, SideName, sides_of
 
@@ -15,7 +15,8 @@ def warn_of_idle_options(config: Config) -> None:
     # Many corpora differ only in their files, and looking up each one's options would slow the start.
     entries = ((name, config.data[name]) for name in config.names("train"))
     distinct = {repr((entry.transforms, _tokenizer_keys(entry.model_extra))): name for name, entry in entries}
-    steps = [step for name in distinct.values() for step in steps_of(config, name, 0) if not step.is_users]
+    finder = StepFinder(config)
+    steps = [step for name in distinct.values() for step in finder.in_stage(name, 0)[0] if not step.is_users]
     found = (message for step in steps for side in sides_of(config.has_target) for message in _idle(step, side))
     for message in dict.fromkeys(found):
         log.warning("%s", message)

@@ -38,8 +38,10 @@ class Config(
 
     def names(self, split: Split) -> list[str]:
         """The corpora of a split, sorted, so that their order in the file means nothing."""
-        default = {"valid": "valid"}
-        return sorted(name for name, entry in self.data.items() if (entry.split or default.get(name, "train")) == split)
+        return sorted(name for name in self.data if self.split_of(name) == split)
+
+    def split_of(self, name: str) -> Split:
+        return self.data[name].split or ("valid" if name == "valid" else "train")
 
     def valid_weights(self, stage: int) -> dict[str, float]:
         return {name: self.data[name].weight_at(stage) for name in self.names("valid")}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from onthefly.buckets.bucket import Order
@@ -44,8 +44,19 @@ class Phase:
 
     def positions(self, buckets: int) -> dict[str, int]:
         """Where the corpora are after so many buckets."""
-        drawn = self._drawn(buckets)
-        return {name: start + math.floor(drawn.get(name, 0)) for name, start in self.starts.items()}
+        (lines, per), positions = self._lines(buckets).as_integer_ratio(), dict(self.starts)
+        for name, (part, whole, owed) in self._ratios.items():
+            positions[name] += (lines * part + owed * per) // (per * whole)
+        return positions
+
+    @cached_property
+    def _ratios(self) -> dict[str, tuple[int, int, int]]:
+        """Each share's numerator, a denominator, and the remainder's numerator. Fractions take ten times as long."""
+        ratios = {name: (share.numerator, share.denominator, 0) for name, share in self.shares.items()}
+        for name, owed in self.steering.remainders.items():
+            part, whole, _ = ratios.get(name, (0, 1, 0))
+            ratios[name] = part * owed.denominator, whole * owed.denominator, owed.numerator * whole
+        return ratios
 
     def steering_after(self, buckets: int) -> Steering:
         """For a phase that starts after so many buckets. A stream that is not steered carries no remainders."""
@@ -55,9 +66,12 @@ class Phase:
         most = 1 - Fraction(1, FINEST)
         return Steering(self.steering.weights, {name: min(part, most) for name, part in parts.items() if part})
 
-    def _drawn(self, buckets: int) -> dict[str, Fraction]:
+    def _lines(self, buckets: int) -> Fraction:
         lines = Fraction(buckets * self.bucket_size)
-        lines = lines if self.length is None else min(lines, self.length)
+        return lines if self.length is None else min(lines, self.length)
+
+    def _drawn(self, buckets: int) -> dict[str, Fraction]:
+        lines = self._lines(buckets)
         drawn = {name: lines * share for name, share in self.shares.items()}
         return drawn | {name: part + drawn.get(name, 0) for name, part in self.steering.remainders.items()}
 
@@ -155,10 +169,17 @@ class Phases:
 
     def _bucket_size(self, shares: Mapping[str, Fraction]) -> int:
         """Copies of a line in one bucket would be sorted into one batch, so small corpora get small buckets."""
-        without_repeats = min(math.floor(self.sizes[name] / share) for name, share in shares.items())
+        without_repeats = min(self.sizes[name] * part.denominator // part.numerator for name, part in shares.items())
         total = sum(self.sizes[name] for name in shares)
         most = self.plan.config.bucket_size
         if "bucket_size" not in self.plan.config.model_fields_set:
-            mean = sum(share * self.plan.corpora[name].text_bytes / self.sizes[name] for name, share in shares.items())
-            most = min(most, math.ceil(BUCKET_BYTES / max(mean, 1)))
+            most = min(most, self._lines_in(BUCKET_BYTES, shares))
         return min(most, total, max(LEAST_BUCKET, without_repeats))
+
+    def _lines_in(self, size: int, shares: Mapping[str, Fraction]) -> int:
+        """How many lines have so many bytes. The exact sum, which grows with every corpus, only decides close calls."""
+        terms = [(share, self.plan.corpora[name].text_bytes, self.sizes[name]) for name, share in shares.items()]
+        lines = size / max(math.fsum(float(share) * text / units for share, text, units in terms), 1)
+        if abs(lines - round(lines)) > 1e-6:
+            return math.ceil(lines)
+        return math.ceil(size / max(sum(share * text / units for share, text, units in terms), 1))

@@ -100,7 +100,7 @@ class Bart(Transform):
         covered = _ranges(np.maximum(starts, reach[:-1]), reach[1:])
         ordinary = side.values[covered.values] >= self.symbols.reserved_count
         places, span = covered.values[ordinary], covered.rows()[ordinary]
-        self.context.counts["masked"] += len(places)
+        self.count("masked", np.diff(np.searchsorted(places, side.offsets)))
 
         values = side.values.copy()
         values[places] = NEW_MASK
@@ -133,7 +133,7 @@ class Bart(Transform):
             values[slots.offsets[drawn.rows()] + drawn.values] = NoiseTokens.of(self.context, "src").draw(
                 random.per_token(drawn)
             )
-        self.context.counts["inserted"] += len(values)
+        self.count("inserted", slots.lengths)
         rows = slots.rows()
         return side.insert(rows, gap_positions(side, self.symbols, rows, slots.values - slots.positions()), values)
 

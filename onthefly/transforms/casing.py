@@ -44,7 +44,7 @@ class Casing(Transform):
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         touched = self.options.touches(random)
-        self.context.counts["touched"] += int(touched.sum())
+        self.count("touched", touched)
         changed = {name: self._recase_rows(chunk.side(name), touched) for name in self.active}
         return chunk.with_sides(changed.get("src"), changed.get("tgt"))
 

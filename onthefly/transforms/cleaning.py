@@ -123,8 +123,8 @@ class Clean(Transform):
         sides = [side.delete(np.flatnonzero(side.values < self.symbols.reserved_count)) for side in sides]
         wanted = np.ones(len(chunk), bool)
         for reason, fails in self._checks(sides, wanted):
-            if dropped := int(np.count_nonzero(wanted & fails)):
-                self.context.counts[reason] += dropped
+            if (dropped := wanted & fails).any():
+                self.count(reason, dropped)
                 wanted &= ~fails
         return chunk.keep(wanted)
 

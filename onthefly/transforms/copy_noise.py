@@ -43,7 +43,7 @@ class CopyNoise(Transform):
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         ordinary = {name: count_ordinary(chunk.side(name), self.symbols) for name in sides_of(self.context.has_target)}
         rows = np.flatnonzero(self.options.touches(random) & np.all(list(ordinary.values()), axis=0))
-        self.context.counts["touched"] += len(rows)
+        self.count("touched", np.bincount(rows, minlength=len(chunk)))
         random = random.select(rows)
         words, how_far = self._strings(random), random.fork("position").uniform()
         origin = _unused_origin(chunk)

@@ -141,7 +141,7 @@ class Window(Transform):
         cut = excess > 0
         if self.context.has_target:
             differs = cut & ~equal_rows(chunk.src, chunk.tgt)
-            self.context.counts["left whole because the sides differ"] += int(differs.sum())
+            self.count("left whole because the sides differ", differs)
             cut &= ~differs
         counts = np.where(cut, 1 + -(-excess // self.stride), 1)
         parents = Ragged.from_lengths(np.repeat(np.arange(len(chunk)), counts), counts)

@@ -88,7 +88,7 @@ class TokenMask(TemperedNoise):
         return [MASK]
 
     def change(self, name: SideName, side: Ragged, places: Ragged, random: Random) -> Ragged:
-        self.context.counts["masked"] += len(places.values)
+        self.count("masked", places.lengths)
         return _replaced(side, places.values, self.symbols.reserved[MASK])
 
 
@@ -103,7 +103,7 @@ class SwitchOut(TemperedNoise):
         """Higher means less noise: about 1 / (e^temperature - 1) tokens of a side are replaced."""
 
     def change(self, name: SideName, side: Ragged, places: Ragged, random: Random) -> Ragged:
-        self.context.counts["switched"] += len(places.values)
+        self.count("switched", places.lengths)
         others = NoiseTokens.of(self.context, name).draw_other(side.values[places.values], random.per_token(places))
         return _replaced(side, places.values, others)
 
@@ -145,7 +145,7 @@ class WordBoundaryNoise(TemperedNoise):
     def change(self, name: SideName, side: Ragged, places: Ragged, random: Random) -> Ragged:
         before = side.values[places.values]
         after = self.toggle[name](before)
-        self.context.counts["changed"] += int(np.count_nonzero(after != before))
+        self.count("changed", places.sum(after != before))
         return _replaced(side, places.values, after)
 
     def _toggled(self, name: SideName, pieces: Array) -> Array:

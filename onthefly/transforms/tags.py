@@ -1,11 +1,14 @@
 """Transforms that add reserved tokens at the ends of a side."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Self
 
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.text import is_text, tag
 from onthefly.chain.transform import Context, Transform
 from onthefly.errors import ConfigError
+from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import Pair, SideName
@@ -24,12 +27,37 @@ class Tags(Transform):
     """A transform that puts reserved tokens around sides."""
 
     takes_text = True
+    before: Pair[Sequence[str]] = Pair((), ())
+    after: Pair[Sequence[str]] = Pair((), ())
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        return chunk.with_sides(*map(self.framed, (chunk.src, chunk.tgt), self.before, self.after))
 
     def framed(self, side: Ragged, before: Sequence[str], after: Sequence[str]) -> Ragged:
-        head, tail = ([self.symbols.reserved[token] for token in tokens] for tokens in (before, after))
-        if is_text(side):
-            head, tail = (list(b"".join(map(tag, symbols))) for symbols in (head, tail))
-        return side.framed(head, tail)
+        return side.framed(self._values(before, is_text(side)), self._values(after, is_text(side)))
+
+    @classmethod
+    def all_at_once(cls, variants: Sequence[Self]) -> Callable[[Chunk, Array], Chunk] | None:
+        if cls.__call__ is not Tags.__call__:
+            return None
+
+        @cache
+        def table(name: SideName, at_end: bool, as_text: bool) -> Ragged:
+            ends = ((each, each.after if at_end else each.before) for each in variants)
+            return Ragged.from_lists([each._values(tokens.of(name), as_text) for each, tokens in ends])
+
+        def framed(name: SideName, side: Ragged, which: Array) -> Ragged:
+            for at_end in False, True:
+                if len((tags := table(name, at_end, is_text(side))).values):
+                    tags = tags.select(which)
+                    side = side.insert(rows := tags.rows(), side.lengths[rows] * at_end, tags.values)
+            return side
+
+        return lambda chunk, which: chunk.with_sides(framed("src", chunk.src, which), framed("tgt", chunk.tgt, which))
+
+    def _values(self, tokens: Sequence[str], as_text: bool) -> list[int]:
+        symbols = [self.symbols.reserved[token] for token in tokens]
+        return list(b"".join(map(tag, symbols))) if as_text else symbols
 
 
 class Prefix(Tags):
@@ -45,18 +73,14 @@ class Prefix(Tags):
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
-        self.tokens = Pair(options.src_prefix.split(), options.tgt_prefix.split())
+        self.before = Pair(options.src_prefix.split(), options.tgt_prefix.split())
 
     @classmethod
     def reserves(cls, options: Options) -> Iterable[str]:
         return [*options.src_prefix.split(), *options.tgt_prefix.split()]
 
-    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        src, tgt = self.tokens
-        return chunk.with_sides(self.framed(chunk.src, src, ()), self.framed(chunk.tgt, tgt, ()))
-
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
-        return _without_head(tokens, self.tokens.of(side))
+        return _without_head(tokens, self.before.of(side))
 
 
 class Suffix(Tags):
@@ -72,18 +96,14 @@ class Suffix(Tags):
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
-        self.tokens = Pair(options.src_suffix.split(), options.tgt_suffix.split())
+        self.after = Pair(options.src_suffix.split(), options.tgt_suffix.split())
 
     @classmethod
     def reserves(cls, options: Options) -> Iterable[str]:
         return [*options.src_suffix.split(), *options.tgt_suffix.split()]
 
-    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        src, tgt = self.tokens
-        return chunk.with_sides(self.framed(chunk.src, (), src), self.framed(chunk.tgt, (), tgt))
-
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
-        return _without_head(tokens[::-1], self.tokens.of(side)[::-1])[::-1]
+        return _without_head(tokens[::-1], self.after.of(side)[::-1])[::-1]
 
 
 class LangPrefixBoth(Tags):
@@ -99,14 +119,11 @@ class LangPrefixBoth(Tags):
         super().__init__(options, context)
         if not options.src_lang or not options.tgt_lang:
             raise ConfigError("it needs to know both languages. Set src_lang and tgt_lang on the corpus.")
-        self.tags = list(self.reserves(options))
+        self.before = Pair(list(self.reserves(options)), ())
 
     @classmethod
     def reserves(cls, options: Options) -> Iterable[str]:
         return [f"<FROM_{options.src_lang}>", f"<TO_{options.tgt_lang}>", *options.extra_prefix.split()]
-
-    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        return chunk.with_sides(src=self.framed(chunk.src, self.tags, ()))
 
     def undo(self, side: SideName, tokens: list[str]) -> list[str]:
         return _without_head(tokens, self.reserves(self.options)) if side == "src" else tokens

@@ -52,14 +52,15 @@ class Typos(Transform):
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         rows = np.flatnonzero(self.options.touches(random))
-        mistyped = self._mistype(chunk.src.select(rows), random.select(rows))
+        mistyped, touched = self._mistype(chunk.src.select(rows), random.select(rows))
+        self.count("touched", np.bincount(rows[touched], minlength=len(chunk)))
         return chunk.with_sides(src=chunk.src.with_rows(rows, mistyped))
 
     def inventory(self, side: SideName, characters: set[str]) -> Iterable[str]:
         return sorted({near for key in characters for near in NEIGHBOURS.get(key, "")}) if side == "src" else ()
 
-    def _mistype(self, side: Ragged, random: Random) -> Ragged:
-        """One typo in each row that has an ordinary word."""
+    def _mistype(self, side: Ragged, random: Random) -> tuple[Ragged, Array]:
+        """One typo in each row that has an ordinary word, and the rows that got one."""
         candidates = ordinary_places(side, self.symbols)
         rows = np.flatnonzero(candidates.lengths)
         random = random.select(rows)
@@ -74,11 +75,10 @@ class Typos(Transform):
         words = from_letters(letters.insert(owners, letters.lengths[owners], tails.values), self.symbols)
 
         made = np.flatnonzero(words.sum(words.values < self.symbols.reserved_count) == 0)  # a typo is never a tag
-        self.context.counts["touched"] += len(made)
         swallowed = places[made[kinds[made] == LOST_SPACE]] + 1
         replacements = Ragged.concatenate([words.select(made), Ragged.empty(len(swallowed))])
         unchanged = Ragged(side.values, np.arange(len(side.values) + 1))
-        return side.split(unchanged.with_rows(np.concatenate([places[made], swallowed]), replacements))
+        return side.split(unchanged.with_rows(np.concatenate([places[made], swallowed]), replacements)), rows[made]
 
     def _misspell(self, words: Ragged, can_join: Array, random: Random) -> tuple[Ragged, Array]:
         """Each row of code points with a typo, and the kind of each. A lost space is left to the caller."""

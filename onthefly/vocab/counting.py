@@ -1,12 +1,13 @@
 """Counting tokens for a vocabulary."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from onthefly.buckets.bucket import Order
+from onthefly.buckets.joint import JointPipeline
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.recipe import Recipe
 from onthefly.chain.location import Location
@@ -35,6 +36,7 @@ class TokenCounter:
 
     def __init__(self, recipe: Recipe, location: Location | None = None) -> None:
         self.pipeline = Pipeline(recipe, recipe.config.names("train"), "count", location=location)
+        self._joint = JointPipeline(self.pipeline)
 
     def __call__(self, order: Order) -> Counts:
         counts, symbols = Counts(Pair(Counter(), Counter()), Tally()), self.pipeline.symbols
@@ -46,14 +48,12 @@ class TokenCounter:
                 counter.update(dict(zip(symbols.strings(seen), total[seen].tolist(), strict=True)))
                 total[:] = 0
 
-        for name, span in order.spans.items():
-            units, epochs = self.pipeline.draw(name, 0, *span)
-            for chunk in self.pipeline.chunks(name, order.stage, 0, units, epochs, counts.tally):
-                counts.tally.add(len(chunk), name, "examples")
-                for number, side in enumerate(SIDES):
-                    totals[number] = _add(totals[number], np.bincount(chunk.side(side).values))
-                if symbols.is_full:
-                    spell_out()
+        for name, chunk in self._joint.chunks(order, counts.tally):
+            counts.tally.add_each(np.ones(len(chunk), np.int64), chunk.owners(name), "examples")
+            for number, side in enumerate(SIDES):
+                totals[number] = _add(totals[number], np.bincount(chunk.side(side).values))
+            if symbols.is_full:
+                spell_out()
         spell_out()
         return counts
 
@@ -68,11 +68,7 @@ def count_tokens(counter: TokenCounter, most_lines: int, parallel: Parallel | No
     """Count the training corpora, and add the tokens that sampling could make. A positive `most_lines` bounds each."""
     pipeline, config = counter.pipeline, counter.pipeline.recipe.config
     sizes = lines_to_count(pipeline, most_lines)
-    orders = [
-        Order(0, 0, {name: (start, min(lines, start + LINES_PER_ORDER))})
-        for name, lines in sizes.items()
-        for start in range(0, lines, LINES_PER_ORDER)
-    ]
+    orders = list(_orders(sizes))
     total = Counts(Pair(Counter(), Counter()), Tally())
     with progress("Counting", sum(sizes.values()), "lines", delay=0) as advance:
 
@@ -94,6 +90,20 @@ def count_tokens(counter: TokenCounter, most_lines: int, parallel: Parallel | No
         total.tokens = Pair(total.tokens.src, total.tokens.src)
     _add_inventory(pipeline, total.tokens)
     return total
+
+
+def _orders(sizes: Mapping[str, int]) -> Iterator[Order]:
+    """Small corpora share an order, because each result has a count for every word."""
+    spans, room = dict[str, tuple[int, int]](), LINES_PER_ORDER
+    for name, lines in sizes.items():
+        for start in range(0, lines, LINES_PER_ORDER):
+            stop = min(lines, start + LINES_PER_ORDER)
+            if stop - start > room:
+                yield Order(0, 0, spans)
+                spans, room = {}, LINES_PER_ORDER
+            spans[name], room = (start, stop), room - (stop - start)
+    if spans:
+        yield Order(0, 0, spans)
 
 
 def lines_to_count(pipeline: Pipeline, limit: int) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Drives onthefly for the measures of many files. The clock is the CPU time of all threads and helper processes."""
+"""Drives onthefly on many files and corpora. The clock is the CPU time of all threads and helper processes."""
 
 import os
 import pickle
@@ -9,6 +9,7 @@ import onthefly
 from harness.drivers.timing import Settings, serve
 from harness.processes import private_megabytes
 from onthefly.buckets.recipe import open_recipe
+from onthefly.vocab.planning import open_plan
 
 WARM_UP_BUCKETS = 3
 
@@ -38,5 +39,16 @@ def start(settings: Settings) -> dict[str, float]:
     return {"seconds": _clock() - began, "megabytes": private_megabytes(psutil.Process()) - memory}
 
 
+def first_batch(settings: Settings) -> dict[str, float]:
+    """From the settings to the first batch, its state and its counts, with the plan's way to a producer."""
+    began, memory = _clock(), private_megabytes(psutil.Process())
+    plan = pickle.loads(pickle.dumps(open_plan(onthefly.load_config(settings | {"num_workers": 0, "output": "numpy"}))))
+    with onthefly.Loader(plan) as loader:
+        next(loader)
+        loader.state_dict()
+        loader.stats()
+        return {"seconds": _clock() - began, "megabytes": private_megabytes(psutil.Process()) - memory}
+
+
 if __name__ == "__main__":
-    serve(speed, start)
+    serve(speed, start, first_batch)

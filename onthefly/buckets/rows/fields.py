@@ -36,7 +36,7 @@ class EncodedChunk:
 
     chunk: Chunk
     ids: Mapping[SideName, Ragged]  # as in a batch: `tgt` has its start and end, and a language model has no `src`
-    corpus: int
+    corpus: int | Array  # its number, or that of each example
     symbol_count: int
     options: BatchOptions
     aligned: bool  # whether any corpus of the split is
