@@ -22,7 +22,7 @@ def check_corpus(config: Config, name: str, stages: list[list[Step]]) -> None:
             "prompt before the tokenizer.",
             name,
         )
-    if name in config.names("train"):
+    if config.split_of(name) == "train":
         found = [_pieces_as_words(stages[0]), *(_windows_too_long(config, steps) for steps in stages)]
         for advice in dict.fromkeys(filter(None, found)):
             log.warning('corpus "%s": %s', name, advice)

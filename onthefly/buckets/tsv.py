@@ -6,6 +6,7 @@ import numpy as np
 
 from onthefly.buckets.bucket import Bucket, Contents, Order
 from onthefly.buckets.first_look import first_look
+from onthefly.buckets.joint import JointPipeline
 from onthefly.buckets.plan import Plan
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
@@ -29,9 +30,10 @@ class TsvBuilder:
 
     def __init__(self, plan: Plan, fields: FieldColumns, location: Location | None = None) -> None:
         self._fields = fields
-        self._told: set[str] = set()  # the corpora whose tabs have been mentioned
+        self._told: set[int] = set()  # the corpora whose tabs have been mentioned
         self._config, self._names = plan.config, plan.config.names("train")
         self._pipeline = plan.pipeline("train", location)
+        self._joint = JointPipeline(self._pipeline)
         self._aligned = any(plan.corpora[name].aligned for name in self._names)
         symbols = self._pipeline.symbols
         self._visible = SymbolMap(
@@ -41,52 +43,56 @@ class TsvBuilder:
     @reads_bucket
     def __call__(self, order: Order) -> Bucket:
         tally = Tally()
-        parts = [self._lines(name, order, tally) for name in order.spans]
+        parts = [self._lines(name, order.stage, chunk, tally) for name, chunk in self._joint.chunks(order, tally)]
         if order.check_unknown:
             first_look(self._pipeline, order, tally, as_text=True)
         if not parts:
             nothing = np.empty(0, np.int32)
             return Bucket({"text": Ragged.empty(0)}, Contents(Ragged.empty(0), nothing, nothing, tally))
-        texts, keys, tokens = zip(*parts, strict=True)
-        shuffled = np.argsort(np.concatenate(keys), kind="stable")
-        corpus = np.repeat([self._names.index(name) for name in order.spans], [len(text) for text in texts])
+        texts, keys, tokens, owners = zip(*parts, strict=True)
+        corpus = np.concatenate(owners)
+        shuffled = self._shuffled(np.concatenate(keys), corpus)
         sizes = np.concatenate(tokens)[shuffled]
         contents = Contents(Ragged(corpus[shuffled], np.arange(len(corpus) + 1)), sizes, sizes, tally)
         return Bucket({"text": Ragged.concatenate(texts).select(shuffled)}, contents)
 
-    def _lines(self, name: str, order: Order, tally: Tally) -> tuple[Ragged, Array, Array]:
-        """A corpus's lines, the keys that place them in the bucket, and their tokens."""
-        units, epochs = self._pipeline.draw(name, order.seed, *order.spans[name])
-        texts, keys, tokens = [], [], []
-        for chunk in self._pipeline.chunks(name, order.stage, order.seed, units, epochs, tally):
-            if self._pipeline.chains[name][order.stage].keeps_whitespace:
-                chunk = chunk.with_sides(
-                    *(side.with_values(self._visible(side.values)) for side in (chunk.src, chunk.tgt))
-                )
-            texts.append(self._text(name, chunk, tally))
-            keys.append(chunk.random.fork("place in the stream").keys)
-            tokens.append(chunk.src.lengths + chunk.tgt.lengths)
-        places = np.concatenate(keys)
-        if not self._config.data[name].shuffle:  # still spread among the others, but in its own order
-            places.sort()
-        return Ragged.concatenate(texts), places, np.concatenate(tokens)
+    def _lines(self, name: str, stage: int, chunk: Chunk, tally: Tally) -> tuple[Ragged, Array, Array, Array]:
+        """A chunk's lines, the keys that place them in the bucket, their tokens and their corpora."""
+        if self._pipeline.chains[name][stage].keeps_whitespace:
+            chunk = chunk.with_sides(*(side.with_values(self._visible(side.values)) for side in (chunk.src, chunk.tgt)))
+        keys, tokens = chunk.random.fork("place in the stream").keys, chunk.src.lengths + chunk.tgt.lengths
+        return self._text(name, chunk, tally), keys, tokens, self._joint.corpus_numbers(name, chunk)
+
+    def _shuffled(self, keys: Array, corpus: Array) -> Array:
+        """The order of the lines. A corpus that is not shuffled is still spread among the others, in its own order."""
+        order = np.argsort(corpus, kind="stable")
+        keys, edges = keys[order], np.searchsorted(corpus[order], np.arange(len(self._names) + 1))
+        for number, name in enumerate(self._names):
+            if not self._config.data[name].shuffle:
+                keys[edges[number] : edges[number + 1]].sort()
+        return order[np.argsort(keys, kind="stable")]
+
+    def _tell_of_tabs(self, corpus: Array, line: Array) -> list[str]:
+        news = [number for number in np.unique(corpus).tolist() if number not in self._told]
+        self._told.update(news)
+        return [
+            f'corpus "{self._names[number]}": a tab or a line break within a token, as in line '
+            f"{line[corpus == number].min():,}, would end a column, so it is written as a no-break space."
+            for number in news
+        ]
 
     def _text(self, name: str, chunk: Chunk, tally: Tally) -> Ragged:
-        spellings = self._pipeline.symbols.spellings
+        spellings, owners = self._pipeline.symbols.spellings, self._joint.corpus_numbers(name, chunk)
         columns = []
         for side in map(chunk.side, sides_of(self._config.has_target)):
             text = _joined(spellings.select(side.values).framed([], [SPACE]), side.offsets)
             columns.append(_without_breaks(text))
-            if columns[-1] is not text and name not in self._told:
-                self._told.add(name)
-                line = chunk.line[columns[-1].lengths > text.lengths].min()
-                tally.warnings.append(
-                    f'corpus "{name}": a tab or a line break within a token, as in line {line:,}, would end a column, '
-                    "so it is written as a no-break space."
-                )
+            if columns[-1] is not text:
+                changed = columns[-1].lengths > text.lengths
+                tally.warnings += self._tell_of_tabs(owners[changed], chunk.line[changed])
         if self._aligned:
             columns.append(_pharaoh(Ragged.empty(len(chunk)) if chunk.links is None else chunk.alignment()))
-        columns += [_numbers(name, chunk, field, default) for field, default in self._fields.items()]
+        columns += [_numbers(self._names, owners, chunk, field, default) for field, default in self._fields.items()]
         cells = Ragged.concatenate(columns).framed([], [TAB])
         cells = cells.select(np.arange(len(cells)).reshape(len(columns), -1).T.ravel())
         lines = Ragged(cells.values, cells.offsets[:: len(columns)].copy())
@@ -111,12 +117,12 @@ def _without_breaks(text: Ragged) -> Ragged:
     return Ragged(np.insert(values, places, NO_BREAK_SPACE[0]), text.offsets + np.searchsorted(places, text.offsets))
 
 
-def _numbers(name: str, chunk: Chunk, field: str, default: float | None) -> Ragged:
+def _numbers(names: list[str], owners: Array, chunk: Chunk, field: str, default: float | None) -> Ragged:
     """A field's values as text, with the fewest digits that give them back."""
     values = chunk.fields.get(field, np.full(len(chunk), np.nan))
     if (lacking := np.isnan(values)).any() and default is None:
         raise DataError(
-            f'corpus "{name}", line {chunk.line[lacking][0]:,}: there is no field "{field}". '
+            f'corpus "{names[owners[lacking][0]]}", line {chunk.line[lacking][0]:,}: there is no field "{field}". '
             f"Give it a default, as in -fields {field}=1."
         )
     distinct, places = np.unique(np.where(lacking, default or 0, values), return_inverse=True)
