@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from onthefly.subwords.bytelevel.encoder import open_byte_level
+from onthefly.subwords.bytelevel.file import read_byte_level
 from onthefly.tokens.ragged import Ragged
 
 EVERYTHING = bool(os.environ.get("ONTHEFLY_TEST_EVERYTHING"))  # all texts and code points, in some minutes
@@ -36,6 +37,14 @@ PLAIN = [
     " " * 33,
 ]
 FOREIGN = [*"éÉſǅʰ中한ก٣½Ⅷ’😀ﬁÅ\u0301\u0323\u0345\u093c\u0958\u1112\u1161\u11ab\x85\xa0\u2000\u2028\u3000\U00011de0"]
+
+
+def opened(spec):
+    """The encoder of a parsed file, or the reason why it has none."""
+    file = read_byte_level(spec)
+    if isinstance(file, str):
+        return file
+    return open_byte_level(file, {token["content"] for token in spec["added_tokens"] if token["special"]})
 
 
 def texts(extra=()):
@@ -91,7 +100,7 @@ class Twins:
 
     def __init__(self, file):
         content = file if isinstance(file, bytes) else json.dumps(file).encode()
-        self.ours, self.library = open_byte_level(content), Tokenizer.from_buffer(content)
+        self.ours, self.library = opened(json.loads(content)), Tokenizer.from_buffer(content)
         assert not isinstance(self.ours, str), self.ours
         self.library.encode_special_tokens = True
 

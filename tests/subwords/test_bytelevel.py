@@ -1,8 +1,6 @@
 """Our byte-level BPE against the `tokenizers` library."""
 
 import json
-import subprocess
-import sys
 import unicodedata
 from functools import cache
 from itertools import accumulate, pairwise
@@ -16,11 +14,10 @@ from hypothesis import given, settings
 pytest.importorskip("tokenizers")
 
 import library_unicode
-from bytelevel_support import EVERYTHING, FAMILIES, Twins, code, jumbles, pre_tokenizer, small, texts
+from bytelevel_support import EVERYTHING, FAMILIES, Twins, code, jumbles, opened, pre_tokenizer, small, texts
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers
 
-from onthefly.subwords.bytelevel.encoder import open_byte_level
-from onthefly.subwords.bytelevel.file import read_file
+from onthefly.subwords.bytelevel.file import read_byte_level
 from onthefly.subwords.bytelevel.normalizing import FORMS, normalized_rows
 from onthefly.subwords.bytelevel.splitting import find_edges, padded
 from onthefly.subwords.bytelevel.unicode import TABLE, kinds_of_characters, ranges_of
@@ -52,7 +49,6 @@ def real_text(shared):
 def test_real_text_has_the_librarys_ids(name, real_text, hub_file):
     both = twins(name) if name in FAMILIES else Twins(hub_file(name, "tokenizer.json").read_bytes())
     both.check(real_text + jumbles(Random(0), 200, ["<|endoftext|>", "<|im_start|>", "<|0.02|>", "\x04", "\U00040000"]))
-    assert both.ours.tokens == [both.library.id_to_token(i) for i in range(both.library.get_vocab_size())]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -63,7 +59,7 @@ def test_any_text_has_the_librarys_ids(family, rows):
 
 
 def check_words(family, rows):
-    pattern, text = read_file(json.dumps(small(family)).encode()).pattern, Ragged.from_strings(rows)
+    pattern, text = read_byte_level(small(family)).pattern, Ragged.from_strings(rows)
     kinds, edges = kinds_of_characters(family == "smollm2"), np.empty(len(text.values) + 200, np.int64)
     edges = edges[: 1 + find_edges(padded(text.values), text.offsets, 0, kinds, pattern, edges)]
     split = pre_tokenizer(family).pre_tokenize_str
@@ -231,15 +227,4 @@ def added(content, **flags):
 def test_what_would_differ_is_refused(change, reason):
     file = small("llama3")
     change(file)
-    assert reason in open_byte_level(json.dumps(file).encode())
-
-
-def test_neither_the_library_nor_torch_is_imported():
-    program = """if True:
-        import sys
-        from onthefly.subwords.bytelevel.encoder import Ragged, open_byte_level
-        ids = open_byte_level(sys.stdin.buffer.read()).encode(Ragged.from_strings(["the"]))
-        print(len(ids.values), {"tokenizers", "torch"} & set(sys.modules))
-    """
-    file = json.dumps(small("qwen2"))
-    assert subprocess.check_output([sys.executable, "-c", program], input=file, text=True) == "1 set()\n"
+    assert reason in opened(file)

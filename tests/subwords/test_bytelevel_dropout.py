@@ -1,6 +1,5 @@
 """Dropout in our byte-level BPE, against a slow and obvious twin of subword-nmt's rule."""
 
-import json
 import random
 from collections import Counter
 from itertools import pairwise
@@ -11,16 +10,16 @@ from scipy.stats import chi2_contingency, ks_2samp
 
 pytest.importorskip("tokenizers")
 
-from bytelevel_support import jumbles, small
+from bytelevel_support import jumbles, opened, small
 
-from onthefly.subwords.bytelevel.encoder import open_byte_level
 from onthefly.subwords.bytelevel.file import ALPHABET
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 
 
-def opened(file):
-    return open_byte_level(json.dumps(file).encode())
+def tokens_of(file):
+    added = {token["content"]: token["id"] for token in file["added_tokens"]}
+    return {number: token for token, number in (file["model"]["vocab"] | added).items()}
 
 
 def keys(count, seed=1):
@@ -46,7 +45,8 @@ def samples(word, dropout, count):
     file, draw = small("gpt2"), random.Random(0).random
     encoder, ranks = opened(file), {tuple(merge): rank for rank, merge in enumerate(file["model"]["merges"])}
     rows = encoder.encode(Ragged.from_strings([word] * count), dropout, keys(count)).lists()
-    ours = [tuple(encoder.tokens[i] for i in row) for row in rows]
+    tokens = tokens_of(file)
+    ours = [tuple(tokens[i] for i in row) for row in rows]
     return ours, [twin(word, ranks, dropout, draw) for _ in range(count)]
 
 
@@ -76,7 +76,8 @@ def test_a_row_depends_on_its_key_alone(family):
     together = encoder.encode(text, 0.2, keys(len(rows))).lists()
     for row in np.arange(len(rows))[::-1, None]:
         assert other.encode(text.select(row), 0.2, keys(len(rows)).select(row)).lists() == [together[row[0]]]
-    assert ["".join(encoder.tokens[i] for i in ids) for ids in together] == list(map(spelled, rows))
+    tokens = tokens_of(file)
+    assert ["".join(tokens[i] for i in ids) for ids in together] == list(map(spelled, rows))
     assert together != encoder.encode(text, 0.2, keys(len(rows), seed=2)).lists()
     assert encoder.encode_with_ends(text, 0.2, keys(len(rows)))[0].lists() == together
 

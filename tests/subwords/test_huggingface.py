@@ -97,8 +97,8 @@ def test_special_tokens_that_the_tokenizer_lacks_come_after_its_own(tmp_path):
     assert [vocabulary.tokens[number] for number in (vocabulary.pad, vocabulary.bos)] == ["<blank>", "<s>"]
 
 
-def test_only_a_unigram_model_samples(hub_file):
-    with pytest.raises(ConfigError, match="cannot sample"):
+def test_the_library_does_not_drop_merges(hub_file):
+    with pytest.raises(ConfigError, match="cannot drop merges"):
         rig(hub_file(BERT, "tokenizer.json").read_bytes(), src_subword_alpha=0.1)
 
 

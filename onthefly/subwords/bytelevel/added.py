@@ -3,7 +3,7 @@
 A special token stays text. It is still searched for, as in the library, because it hides the tokens that overlap it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -22,14 +22,14 @@ _NODE = np.dtype([("id", np.int32), ("special", np.bool_), ("lstrip", np.bool_),
 class AddedTokens:
     """A trie of the tokens' bytes."""
 
-    def __init__(self, tokens: Sequence[AddedToken]) -> None:
+    def __init__(self, tokens: Sequence[AddedToken], specials: Collection[str]) -> None:
         children: dict[tuple[int, int], int] = {}
         ends = {}
         for token in tokens:
             node = 0
             for byte in token.content.encode():
                 node = children.setdefault((node, byte), len(children) + 1)
-            ends[node] = token.id, token.special, token.lstrip, token.rstrip
+            ends[node] = token.id, token.name in specials, token.lstrip, token.rstrip
         parents, labels = np.array(list(children)).T
         self._trie = table_of(parents, labels, np.arange(1, len(children) + 1))
         self._nodes = np.array([ends.get(node, (ABSENT, 0, 0, 0)) for node in range(len(children) + 1)], _NODE)

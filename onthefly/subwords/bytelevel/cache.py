@@ -43,7 +43,8 @@ class WordCache:
         return bool(self.used[WORDS] > len(self.slots) // SLOT // 2 or self.used[SPILLED] > len(self.spill) * 0.95)
 
     def clear(self) -> None:
-        self.slots[:], self.used[:] = 0, 0
+        if self.used[WORDS]:  # or else its pages may never be needed
+            self.slots[:], self.used[:] = 0, 0
 
 
 @helper

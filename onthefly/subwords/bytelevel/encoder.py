@@ -4,16 +4,15 @@ Those are: added tokens, the normalizer, the added tokens that are found in norm
 and words. Each step changes the text for the next, and translates the ends that come back into its own text's.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from onthefly.importing import without_collection
 from onthefly.kernels.kernel import Array
 from onthefly.subwords.bytelevel.added import AddedTokens
-from onthefly.subwords.bytelevel.file import ByteLevelFile, Unsupported, read_file
+from onthefly.subwords.bytelevel.file import ByteLevelFile
 from onthefly.subwords.bytelevel.normalizing import Form, normalized_rows, original_places
 from onthefly.subwords.bytelevel.patterns import BLANK
 from onthefly.subwords.bytelevel.words import WordEncoder
@@ -32,16 +31,14 @@ _Result = tuple[Ragged, Array]  # the ids, and their ends if those are wished fo
 _Encode = Callable[[Ragged, _Wishes], _Result]
 
 
-def open_byte_level(content: bytes) -> "ByteLevelBpe | str":
-    """The encoder of a `tokenizer.json`, or the reason why it must go through the library, such as "its model is…"."""
-    try:
-        with without_collection():
-            file = read_file(content)
-    except Unsupported as reason:
-        return str(reason)
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-        return f"it is not laid out as expected ({type(error).__name__}: {error})"  # the library will say more
-    return ByteLevelBpe(file)
+def open_byte_level(file: ByteLevelFile, specials: Collection[str]) -> "ByteLevelBpe | str":
+    """The encoder that takes these added tokens for text, or the reason why the others need the library."""
+    plain = [token for token in file.added if token.name not in specials]
+    if single := [token.name for token in plain if token.single_word]:
+        return f"its added token {single[0]!r} sets single_word"
+    if any(token.rstrip for token in plain) and any(token.content[0].isspace() for token in plain):
+        return "one of its added tokens may strip the white space that another begins with"
+    return ByteLevelBpe(file, specials)
 
 
 class ByteLevelBpe:
@@ -50,19 +47,23 @@ class ByteLevelBpe:
     The file's `truncation`, `padding` and `dropout` are not applied. One thread at a time may use an encoder.
     """
 
-    def __init__(self, file: ByteLevelFile) -> None:
-        self.tokens = file.tokens  # by id, with the added ones, spelled as in the file
-        self.settings = file.settings  # the parsed file, without the model's `vocab` and `merges`
+    def __init__(self, file: ByteLevelFile, specials: Collection[str]) -> None:
+        self._file, self._specials = file, specials
+
+    @cached_property
+    def _encode(self) -> _Encode:
+        """Made on first use, since a process that only checks a config needs neither the tables nor Numba."""
+        file = self._file
         encode: _Encode = partial(_words, WordEncoder(file))
         if file.prefix_space:
             encode = partial(_with_prefix_space, encode)
         for normalized in (True, False):
             added = [token for token in file.added if token.normalized == normalized]
-            if not all(token.special for token in added):
-                encode = partial(_around_added, AddedTokens(added), encode)
+            if any(token.name not in self._specials for token in added):
+                encode = partial(_around_added, AddedTokens(added, self._specials), encode)
             if normalized and file.form:
                 encode = partial(_in_normal_form, file.form, encode)
-        self._encode = encode
+        return encode
 
     def encode(self, text: Ragged, dropout: float = 0, random: Random | None = None) -> Ragged:
         """The ids of rows of valid UTF-8. Dropout depends on a row's text and on its key in `random` alone."""

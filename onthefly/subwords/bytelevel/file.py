@@ -1,6 +1,5 @@
 """Reading a `tokenizer.json`, and refusing whatever the kernels would not reproduce exactly."""
 
-import json
 from dataclasses import dataclass
 from itertools import chain, repeat
 from operator import add
@@ -28,18 +27,18 @@ class Unsupported(Exception):
 @dataclass(frozen=True)
 class AddedToken:
     id: int
+    name: str
     content: str  # as it is matched, so normalized if it is to be found in normalized text
-    special: bool
     normalized: bool
     lstrip: bool
     rstrip: bool
+    single_word: bool
 
 
 @dataclass(frozen=True, eq=False)
 class ByteLevelFile:
     """What a file says. `left`, `right` and `wholes` are the ids of each merge's parts and of its result."""
 
-    tokens: list[str]
     spellings: Ragged  # the bytes of each token of the model; none if no text can spell it
     byte_ids: Array
     left: Array
@@ -50,30 +49,34 @@ class ByteLevelFile:
     prefix_space: bool
     form: Form | None
     added: list[AddedToken]
-    settings: Json
 
 
-def read_file(content: bytes) -> ByteLevelFile:
-    """Raises `Unsupported`, or whatever a damaged file leads to."""
-    settings = json.loads(content.decode())
+def read_byte_level(settings: Json) -> ByteLevelFile | str:
+    """What a parsed `tokenizer.json` says, or why it must go through the library, such as "its model is not BPE"."""
+    try:
+        return _read(settings)
+    except Unsupported as reason:
+        return str(reason)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        return f"it is not laid out as expected ({type(error).__name__}: {error})"  # the library will say more
+
+
+def _read(settings: Json) -> ByteLevelFile:
     model = settings["model"]
     if model.get("type", "BPE") != "BPE" or "merges" not in model:
         raise Unsupported("its model is not BPE")
     pattern, prefix_space = _pattern(settings.get("pre_tokenizer"))
     form = _form(settings.get("normalizer"))
-    vocab, merges = model.pop("vocab"), model.pop("merges")
+    vocab, merges = model["vocab"], model["merges"]
     if len(vocab) >= NO_ID or len(merges) >= NO_RANK:
         raise Unsupported("it has millions of tokens or merges")
     byte_ids = np.array([vocab.get(chr(code), NO_ID) for code in ALPHABET], np.uint32)
     _check_options(model, every_byte=NO_ID not in byte_ids)
-    tokens = _tokens(vocab)
-    spellings = _spellings(tokens)
-    added = _added_tokens(settings.get("added_tokens", []), vocab, tokens, form)
+    spellings = _spellings(_tokens(vocab))
+    added = _added_tokens(settings.get("added_tokens", []), vocab, form)
     left, right, wholes = _merges(merges, vocab)
     whole_words = bool(model.get("ignore_merges"))
-    return ByteLevelFile(
-        tokens, spellings, byte_ids, left, right, wholes, whole_words, pattern, prefix_space, form, added, settings
-    )
+    return ByteLevelFile(spellings, byte_ids, left, right, wholes, whole_words, pattern, prefix_space, form, added)
 
 
 def _steps(step: Json | None, key: str) -> list[Json]:
@@ -145,22 +148,16 @@ def _merges(merges: list[Any], vocab: dict[str, int]) -> tuple[Array, Array, Arr
     return ids[0], ids[1], ids[2]
 
 
-def _added_tokens(listed: list[Json], vocab: dict[str, int], tokens: list[str], form: Form | None) -> list[AddedToken]:
-    """The added tokens. Those that the model lacks are appended to `tokens`."""
-    added = []
+def _added_tokens(listed: list[Json], vocab: dict[str, int], form: Form | None) -> list[AddedToken]:
+    added, unused_id = [], len(vocab)
     for token in listed:
-        content, special = token["content"], token["special"]
-        if token["id"] != vocab.get(content, len(tokens)) or not content:  # the library would renumber it
-            raise Unsupported(f"its added token {content!r} does not have the id that its place implies")
-        if token["single_word"] and not special:
-            raise Unsupported(f"its added token {content!r} sets single_word")
-        if content not in vocab:
-            tokens.append(content)
-        matched = normalized(content, form) if form and token["normalized"] else content
-        added.append(AddedToken(token["id"], matched, special, token["normalized"], token["lstrip"], token["rstrip"]))
-    if len({token.content for token in added}) < len(added) or len({token["content"] for token in listed}) < len(added):
+        name = token["content"]
+        if token["id"] != vocab.get(name, unused_id) or not name:  # the library would renumber it
+            raise Unsupported(f"its added token {name!r} does not have the id that its place implies")
+        unused_id += name not in vocab
+        matched = normalized(name, form) if form and token["normalized"] else name
+        flags = (token[key] for key in ("normalized", "lstrip", "rstrip", "single_word"))
+        added.append(AddedToken(token["id"], name, matched, *flags))
+    if min(len({token.content for token in added}), len({token.name for token in added})) < len(added):
         raise Unsupported("two of its added tokens are alike")
-    plain = [token for token in added if not token.special]
-    if any(token.rstrip for token in plain) and any(token.content[0].isspace() for token in plain):
-        raise Unsupported("one of its added tokens may strip the white space that another begins with")
     return added

@@ -1,19 +1,24 @@
 """From text to the ids of a `tokenizer.json`. This is the only file that runs the `tokenizers` library."""
 
 import json
+import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cache
 from itertools import chain, pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
-from onthefly.errors import DataError, import_extra
+from onthefly.errors import import_extra
 from onthefly.kernels.kernel import Array
-from onthefly.subwords.huggingface.fetching import FILE_NAME, PURPOSE
+from onthefly.subwords.bytelevel.encoder import open_byte_level
+from onthefly.subwords.huggingface.fetching import PURPOSE
+from onthefly.subwords.huggingface.file import TokenizerFile, unusable
 from onthefly.tokens.ragged import Ragged, character_edges
 from onthefly.tokens.random import Random
 
+log = logging.getLogger(__name__)
 BYTES_AT_ONCE = 1 << 18  # the library needs some hundred bytes of memory for each
 
 
@@ -27,27 +32,29 @@ class Encoder(Protocol):
         """The ids, and for each the byte offset in its row at which it ends."""
 
 
-def open_encoder(content: bytes, name: str) -> Encoder:
-    return LibraryEncoder(content, name)
+def open_encoder(file: TokenizerFile, as_text: Collection[str]) -> Encoder:
+    """Our own kernels where they give the library's ids, and otherwise the library."""
+    own = file.byte_level if isinstance(file.byte_level, str) else open_byte_level(file.byte_level, as_text)
+    if not isinstance(own, str):
+        return own
+    _say_once(file.name, own)
+    return LibraryEncoder(file.for_library(as_text), file.name)
 
 
-def can_drop_merges(encoder: Encoder) -> bool:
-    """The library's dropout cannot be seeded."""
-    return not isinstance(encoder, LibraryEncoder)
-
-
-def unusable(name: str, error: Exception) -> DataError:
-    return DataError(f"{name} is not a usable {FILE_NAME} ({error}). Save the tokenizer anew.")
+@cache
+def _say_once(name: str, reason: str) -> None:
+    """Each split has an encoder of its own. Producers say nothing, as they have no log."""
+    log.info("%s goes through the tokenizers library, not onthefly's byte-level BPE, because %s.", name, reason)
 
 
 class LibraryEncoder:
-    """Hides the differences between the library's versions 0.x and 1.x."""
+    """Hides the differences between the library's versions 0.x and 1.x. It has no dropout, which takes no seed."""
 
-    def __init__(self, content: bytes, name: str) -> None:
+    def __init__(self, spec: dict[str, Any], name: str) -> None:
         module = import_extra("tokenizers", "huggingface", PURPOSE)
         self._secret = f"\n{secrets.token_hex(8)}"
         try:
-            library = module.Tokenizer.from_str(json.dumps(self._hiding_specials(json.loads(content))))
+            library = module.Tokenizer.from_str(json.dumps(self._hiding_specials(spec)))
             self._library = library.compile() if hasattr(library, "compile") else library
         except Exception as error:  # the library raises plain Exception
             raise unusable(name, error) from error

@@ -1,7 +1,9 @@
 """Finding a tokenizer's files: on the disk, on the hub, or among the assets."""
 
 import logging
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from onthefly.chain.assets import Assets
@@ -23,7 +25,8 @@ def read_files(assets: Assets, name: str) -> tuple[bytes, bytes | None, bytes | 
         assets.files[name] = read_bytes(path, "Save the tokenizer there with save_pretrained.")
         for other in (CONFIG_NAME, TEMPLATE_NAME) if path.name == FILE_NAME else ():
             found = path.with_name(other)
-            found = _download_optional(name, other) if on_hub and not found.is_file() else found
+            if on_hub and not found.is_file() and not _note_of_absence(found).exists():
+                found = _download_optional(name, found)
             if found.is_file():
                 assets.files[f"{name}/{other}"] = read_bytes(found)
     return assets.files[name], assets.files.get(f"{name}/{CONFIG_NAME}"), assets.files.get(f"{name}/{TEMPLATE_NAME}")
@@ -36,6 +39,8 @@ def _locate(name: str) -> tuple[Path, bool]:
         return path / FILE_NAME, False
     if path.exists() or name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
         return path, False
+    if cached := _in_hub_cache(name):
+        return cached, True
     hub = import_extra("huggingface_hub", "huggingface", PURPOSE)
     try:
         return Path(hub.hf_hub_download(name, FILE_NAME)), True
@@ -46,15 +51,40 @@ def _locate(name: str) -> tuple[Path, bool]:
         ) from error
 
 
-def _download_optional(name: str, file: str) -> Path:
-    """The path is no file's if the model lacks it."""
+def _in_hub_cache(name: str) -> Path | None:
+    """By the cache's documented layout, since importing the hub's client and asking it take longer than all the rest.
+
+    A job also keeps its tokenizer that way if the model's authors change it.
+    """
+    caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+    home = os.environ.get("HF_HOME", f"{caches}/huggingface")
+    cache = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
+    model = expand(cache) / f"models--{name.replace('/', '--')}"
+    try:
+        path = model / "snapshots" / (model / "refs" / "main").read_text().strip() / FILE_NAME
+        return path if path.is_file() else None
+    except OSError:
+        return None
+
+
+def _note_of_absence(in_snapshot: Path) -> Path:
+    """The empty file by which the hub's cache remembers that a model lacks a file."""
+    return in_snapshot.parents[2] / ".no_exist" / in_snapshot.parent.name / in_snapshot.name
+
+
+def _download_optional(name: str, wanted: Path) -> Path:
+    """From the tokenizer's own revision. The path is no file's if the model lacks it."""
     hub = import_extra("huggingface_hub", "huggingface", PURPOSE)
     try:
-        return Path(hub.hf_hub_download(name, file))
+        return Path(hub.hf_hub_download(name, wanted.name, revision=wanted.parent.name))
     except Exception as error:
-        if file == CONFIG_NAME:
+        if getattr(getattr(error, "response", None), "status_code", None) == 404:
+            with suppress(OSError):  # the client leaves no note if a mirror answered
+                _note_of_absence(wanted).parent.mkdir(parents=True, exist_ok=True)
+                _note_of_absence(wanted).touch()
+        elif wanted.name == CONFIG_NAME:
             log.warning(
                 "%s of %s cannot be downloaded (%s), so the start, end and pad tokens are chosen by their names.",
-                *(file, name, type(error).__name__),
+                *(wanted.name, name, type(error).__name__),
             )
         return Path()

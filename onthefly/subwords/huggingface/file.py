@@ -9,8 +9,9 @@ from typing import Any
 from onthefly.chain.assets import Assets
 from onthefly.errors import DataError
 from onthefly.files import decode
-from onthefly.subwords.huggingface.encoder import unusable
-from onthefly.subwords.huggingface.fetching import CONFIG_NAME, TEMPLATE_NAME, read_files
+from onthefly.importing import without_collection
+from onthefly.subwords.bytelevel.file import read_byte_level
+from onthefly.subwords.huggingface.fetching import CONFIG_NAME, FILE_NAME, TEMPLATE_NAME, read_files
 from onthefly.subwords.huggingface.templates import compiled
 from onthefly.subwords.huggingface.turns import tokens_between_turns
 from onthefly.tokens.reserved import BOS, EOS, PAD, UNK
@@ -29,13 +30,15 @@ class TokenizerFile:
     """It is shared within a process, so nothing may change it."""
 
     def __init__(self, name: str, content: bytes, config: bytes | None, template: bytes | None) -> None:
-        self.name, self._text = name, decode(content, name)
+        self.name, self._content = name, content
         self.named, self.templates = _read_config(config or b"{}", f"{CONFIG_NAME} of {name}")
         if template is not None:
             self.templates["default"] = decode(template, f"{TEMPLATE_NAME} of {name}")
         try:
-            self.spec: dict[str, Any] = json.loads(self._text)
-            self.spec["model"].pop("merges", None)  # which are large, and the encoder's business
+            with without_collection():
+                self.spec: dict[str, Any] = json.loads(decode(content, name))
+                self.byte_level = read_byte_level(self.spec)  # or the reason why it is not
+                self.spec["model"].pop("merges", None)  # which are large
             self.added = {token["content"]: token for token in self.spec.get("added_tokens") or ()}
             self._tokens = self._all_tokens()
             self.vocabulary = self._vocabulary(self.named)
@@ -80,17 +83,15 @@ class TokenizerFile:
         """Whether the text after a special token is split otherwise than one that stands alone."""
         return any(part.get("prepend_scheme") == "first" for part in _pre_tokenizers(self.spec))
 
-    def content(self, as_text: Collection[str], after_token: bool = False) -> bytes:
-        """The file, with just these added tokens special, so that an encoder takes them for text."""
-        if set(as_text) == set(self.specials) and not after_token:
-            return self._text.encode()
-        spec = json.loads(self._text)
+    def for_library(self, as_text: Collection[str], after_token: bool = False) -> dict[str, Any]:
+        """The whole file, with just these added tokens special, so that an encoder takes them for text."""
+        spec: dict[str, Any] = json.loads(decode(self._content, self.name))
         for token in spec.get("added_tokens") or ():
             token["special"] = token["content"] in as_text
         for part in _pre_tokenizers(spec):
             if after_token and part.get("prepend_scheme") == "first":
                 part["prepend_scheme"] = "never"
-        return json.dumps(spec).encode()
+        return spec
 
     def _all_tokens(self) -> list[str]:
         """By id. As in the library, added tokens that the model lacks are numbered on from its own."""
@@ -125,6 +126,10 @@ class TokenizerFile:
 
 
 _opened = lru_cache(maxsize=8)(TokenizerFile)
+
+
+def unusable(name: str, error: Exception) -> DataError:
+    return DataError(f"{name} is not a usable {FILE_NAME} ({error}). Save the tokenizer anew.")
 
 
 def _read_config(content: bytes, label: str) -> tuple[dict[str, str], dict[str, str]]:

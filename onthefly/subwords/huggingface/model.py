@@ -34,7 +34,7 @@ class HuggingFaceModel:
 
     def __init__(self, context: Context, file: TokenizerFile, as_text: Collection[str]) -> None:
         self.context, self.symbols, self.file, self._as_text = context, context.symbols, file, as_text
-        self.encoder = open_encoder(file.content(as_text), file.name)
+        self.encoder = open_encoder(file, as_text)
         self.resampled = Resampler(context, file)
         self._symbol_of = self.symbols.intern(file.vocabulary.tokens)
         for token, symbol in special_symbols(file, self.symbols).items():
@@ -95,14 +95,14 @@ class HuggingFaceModel:
 
     @cached_property
     def _encoder_after_tokens(self) -> Encoder:
-        return open_encoder(self.file.content(self._as_text, after_token=True), self.file.name)
+        return LibraryEncoder(self.file.for_library(self._as_text, after_token=True), self.file.name)
 
     @cached_property
     def _decoder(self) -> LibraryEncoder:
         """Only translation needs it, so training with another encoder never loads the library."""
         if isinstance(self.encoder, LibraryEncoder):
             return self.encoder
-        return LibraryEncoder(self.file.content(self._as_text), self.file.name)
+        return LibraryEncoder(self.file.for_library(self._as_text), self.file.name)
 
     @cached_property
     def _wrapper(self) -> Wrapper:

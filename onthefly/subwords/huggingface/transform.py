@@ -8,7 +8,7 @@ from onthefly.chain.chunk import Chunk
 from onthefly.chain.tally import TYPED
 from onthefly.chain.text import Stretches
 from onthefly.errors import ConfigError
-from onthefly.subwords.huggingface.encoder import can_drop_merges
+from onthefly.subwords.huggingface.encoder import LibraryEncoder
 from onthefly.subwords.huggingface.file import TokenizerFile
 from onthefly.subwords.huggingface.model import HuggingFaceModel, is_plain_word
 from onthefly.subwords.joining import join_between_tags
@@ -29,7 +29,8 @@ from onthefly.tokens.vocabulary import Vocabulary
 
 class HuggingFace(Tokenizer):
     """Splits text with a Hugging Face tokenizer and uses its ids, so no vocabulary is built. `src_subword_model` is a
-    `tokenizer.json`, its folder or a name on the hub. Unigram models can sample. Needs the `huggingface` extra.
+    `tokenizer.json`, its folder or a name on the hub. Unigram models can sample, and byte-level BPE drops merges
+    with `src_subword_alpha`. Needs the `huggingface` extra.
     """
 
     name = "huggingface"
@@ -64,10 +65,18 @@ class HuggingFace(Tokenizer):
         nbest, alpha = self.nbest(side), self.alpha(side)
         if isinstance(file.spec["model"]["vocab"], list):
             return HuggingFaceSegmenter(model, context.templated, nbest, alpha)
-        if nbest != 1 or (alpha and not (context.on_text and can_drop_merges(model.encoder))):
+        if nbest != 1:
             raise ConfigError(
-                f"{file.name} is no Unigram model, so it cannot sample. Remove {side}_subword_alpha and _nbest."
+                f"{file.name} is no Unigram model, so it cannot sample among its best segmentations. "
+                f"Remove {side}_subword_nbest."
             )
+        if alpha and isinstance(model.encoder, LibraryEncoder):
+            raise ConfigError(
+                f"{file.name} cannot drop merges, as it goes through the tokenizers library, whose dropout could not "
+                f"be resumed. Remove {side}_subword_alpha."
+            )
+        if alpha and not context.on_text:
+            raise ConfigError(f"BPE-dropout needs whitespace: keep. Set that, or remove {side}_subword_alpha.")
         return HuggingFaceSegmenter(model, context.templated, dropout=alpha)
 
     def spells_out(self, token: str) -> bool:
