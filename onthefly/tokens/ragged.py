@@ -158,6 +158,13 @@ def character_edges(text: Array) -> Array:
     return np.append(np.flatnonzero(text & 0xC0 != 0x80), len(text))
 
 
+def looked_up(table: Array, values: Array) -> Array:
+    """`table.take(values, mode="clip")`, without NumPy's copy of `values` in 64 bits, which takes most of its time."""
+    out = np.empty(len(values), table.dtype)
+    _look_up(table, values, out)
+    return out
+
+
 def _lengths_of(rows: Sequence[Sized]) -> Array:
     return np.fromiter(map(len, rows), np.int64, len(rows))
 
@@ -166,6 +173,12 @@ def _gather(values: Array, starts: Array, offsets: Array) -> Array:
     out = np.empty(offsets[-1], values.dtype)
     _copy_stretches(values, np.ascontiguousarray(starts, np.int64), offsets, out)
     return out
+
+
+@kernel
+def _look_up(table: Array, values: Array, out: Array) -> None:
+    for i in range(len(values)):
+        out[i] = table[np.uint64(min(max(values[i], 0), len(table) - 1))]
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
+from onthefly.tokens.ragged import looked_up
 from onthefly.tokens.reserved import BOS, EOS, MASK, PAD, UNK
 from onthefly.tokens.scheme import Scheme
 from onthefly.tokens.symbols import Symbols
@@ -109,7 +110,7 @@ class Vocabulary:
         ids[: symbols.reserved_count] = [
             specials.get(t, self.ids.get(self.own_name(t), self.unk)) for t in symbols.reserved
         ]
-        return lambda values: ids.take(values, mode="clip")
+        return lambda values: looked_up(ids, values)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as a checkpoint stores them."""
