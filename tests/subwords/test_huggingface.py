@@ -3,11 +3,15 @@ import math
 from collections import Counter
 
 import pytest
+from streams import TOY
 from subword_cases import tokenizer_json
 from subword_support import Rig, assert_follows, lines_of, segmentations, words_of
+from text_support import CODE, language_model, rows_of
 
 from onthefly.chain.assets import Assets
 from onthefly.errors import ConfigError, DataError
+from onthefly.subwords.huggingface import model
+from onthefly.subwords.huggingface.encoder import LibraryEncoder
 from onthefly.subwords.huggingface.transform import HuggingFace
 from onthefly.transforms.tags import Prefix
 
@@ -111,3 +115,15 @@ def test_a_bad_file_is_explained(content):
 def test_a_missing_file_is_not_taken_for_a_name(tmp_path):
     with pytest.raises(DataError, match="cannot read"):
         vocabulary_of(tmp_path / "tokenizer.json")
+
+
+@pytest.mark.parametrize("repo", [T5, BERT])
+def test_a_long_document_has_the_same_ids_though_the_library_gets_it_in_parts(hub_file, monkeypatch, repo):
+    path, sizes = hub_file(repo, "tokenizer.json"), []
+    text = "\n".join([CODE, "Größe  猫 a\u00a0b <extra_id_1> [MASK] x ﬁn, 12 3.", *(TOY / "valid.en").read_text().split("\n")])
+    encode = LibraryEncoder.encode
+    monkeypatch.setattr(LibraryEncoder, "encode", lambda self, rows: sizes.append(rows.lengths.max()) or encode(self, rows))
+    monkeypatch.setattr(model, "BYTES_AT_ONCE", 40)
+    texts = ["a\tb", text, "short", text[::-1]]
+    rows = rows_of(language_model(texts, src_subword_model=str(path)))
+    assert [row[1:-1] for row in rows] == library_ids(path.read_bytes(), texts) and max(sizes) < 200

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,16 +12,17 @@ from onthefly.chain.text import SPACE, Stretches
 from onthefly.chain.transform import Context
 from onthefly.kernels.kernel import Array
 from onthefly.subwords.huggingface.conversations import special_symbols
-from onthefly.subwords.huggingface.encoder import Encoder, LibraryEncoder, open_encoder
+from onthefly.subwords.huggingface.encoder import BYTES_AT_ONCE, Encoder, LibraryEncoder, open_encoder
 from onthefly.subwords.huggingface.file import TokenizerFile
 from onthefly.subwords.huggingface.sampling import Resampler
 from onthefly.subwords.wrapper import Wrapper
-from onthefly.tokens.ragged import Ragged
+from onthefly.tokens.ragged import Ragged, looked_up
 from onthefly.tokens.random import Random
 from onthefly.tokens.reserved import SPECIALS, is_marker
 from onthefly.tokens.scheme import SPACER
 
 SPANS_SPACE = re.compile("[^\0 ▁Ġ\\sĉ-čłÂ][ ▁Ġ]")  # after a letter, not after white space in any spelling
+BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
 PROBE = ["One", "(two),", "3.", "día", "ünd", "a"]
 
 
@@ -56,7 +58,7 @@ class HuggingFaceModel:
             return stretches.assembled(self._with_word_cache(stretches.texts), masked)
         else:
             ids, ends = self.encoder.encode(stretches.texts, dropout, keys), None
-        return stretches.assembled(ids.with_values(self._symbol_of.take(ids.values)), masked, ends)
+        return stretches.assembled(self._as_symbols(ids), masked, ends)
 
     def of_words(self, side: Ragged) -> Ragged:
         words, reserved = side.values.copy(), np.flatnonzero(side.values < self.symbols.reserved_count)
@@ -79,8 +81,31 @@ class HuggingFaceModel:
         pieces, others = self._wrapper(words), np.flatnonzero(~plain)
         if not len(others):
             return pieces
-        ids = self.encoder.encode(texts.select(others))
-        return pieces.with_rows(others, ids.with_values(self._symbol_of.take(ids.values)))
+        return pieces.with_rows(others, self._as_symbols(self._ids_by_words(texts.select(others))))
+
+    def _as_symbols(self, ids: Ragged) -> Ragged:
+        return ids.with_values(looked_up(self._symbol_of, ids.values))
+
+    def _ids_by_words(self, texts: Ragged) -> Ragged:
+        """The library gets a long text in parts, since its memory grows by some hundred times the text."""
+        is_long = texts.lengths > BYTES_AT_ONCE
+        if not is_long.any():
+            return self.encoder.encode(texts)
+        ids = self.encoder.encode(texts.slices(texts.offsets[:-1], texts.lengths * ~is_long))
+        long = np.flatnonzero(is_long)
+        return ids.with_rows(long, Ragged.concatenate([self._in_parts(text) for text in texts.select(long).strings()]))
+
+    def _in_parts(self, text: str) -> Ragged:
+        """One row. A later part goes behind a word whose ids are then left out, so that it does not begin a text."""
+        cuts, added = [0], tuple(self.file.added)
+        while gap := BETWEEN_WORDS.search(text, cuts[-1] + BYTES_AT_ONCE // 4):
+            while gap and text.endswith(added, 0, gap.start()):  # which would begin a text
+                gap = BETWEEN_WORDS.search(text, gap.end())
+            cuts.append(gap.start() if gap else len(text))
+        first, *later = (text[start:stop] for start, stop in pairwise([*cuts, len(text)]))
+        skip = len(self._ids(["a"]).values)
+        ids = np.concatenate([self._ids([first]).values, *(self._ids([f"a{part}"]).values[skip:] for part in later)])
+        return Ragged(ids, np.array([0, len(ids)]))
 
     def _within_a_text(self, stretches: Stretches) -> tuple[Ragged, Array | None]:
         later = stretches.follow_tags
@@ -112,8 +137,8 @@ class HuggingFaceModel:
             return not word.isprintable() or bool(added.search(word))
 
         def encode(texts: list[str]) -> Ragged:
-            ids = self._ids(texts)
-            return ids.with_values(self._symbol_of[ids.values])
+            rows = Ragged.from_strings(texts)
+            return self._as_symbols(self._ids_by_words(rows) if self._works_by_word else self.encoder.encode(rows))
 
         return Wrapper(self.context, encode, is_tangled if self._works_by_word else None)
 
