@@ -29,19 +29,20 @@ class System:
     key: str  # names its driver and its environment
     package: str | None = None
     needs: str = ""
+    common: str = COMMON
 
     def python(self) -> str:
         """The interpreter. A peer's environment is made when it is missing or out of date."""
         if self.package is None:
             _compile_sources()
             return sys.executable
-        folder, wanted = ENVIRONMENTS / self.key, f"{self.package} {COMMON} {self.needs}"
+        folder, wanted = ENVIRONMENTS / self.key, f"{self.package} {self.common} {self.needs}"
         python, receipt = str(folder / "bin/python"), folder / "installed.txt"
         if not receipt.exists() or receipt.read_text() != wanted:
             note(f"Installing {self.package} in {folder}")
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
             install = [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
-            subprocess.run([*install, *COMMON.split(), *self.needs.split()], check=True)
+            subprocess.run([*install, *self.common.split(), *self.needs.split()], check=True)
             subprocess.run([*install, "--no-deps", self.package], check=True)
             receipt.write_text(wanted)
         return python
@@ -66,6 +67,10 @@ OPENNMT = System(
     "OpenNMT-py", "opennmt", "OpenNMT-py==3.5.1", "configargparse fasttext-wheel pyahocorasick rapidfuzz spacy"
 )
 PEERS = {peer.key: peer for peer in (EOLE, OPENNMT)}
+# For documents. `datasets` and Transformers are those of onthefly's own tests.
+DOCUMENTS, DATASETS = System("onthefly", "documents"), System("`datasets` with Transformers", "datasets")
+ZEPHON = System("Zephon", "zephon", "zephon==0.2.0", "zephon==0.2.0 transformers==5.27.1 tokenizers==0.23.3", common="")
+FASTOKENS = System("fastokens, which only tokenizes", "fastokens", "fastokens==0.3.5", "numpy", common="")
 
 
 @cache

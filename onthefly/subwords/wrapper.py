@@ -47,8 +47,10 @@ class Wrapper:
     def _by_word(self, side: Ragged) -> Ragged:
         """A row for each word."""
         starts = self._text_starts(side)
-        first = Ragged(side.values[starts], np.arange(len(starts) + 1))
-        return self._later.rows(side).with_rows(starts, self._first.rows(first))
+        first, later = self._first.rows(Ragged(side.values[starts], np.arange(len(starts) + 1))), self._later.rows(side)
+        usual = later.select(starts)
+        alike = np.array_equal(first.offsets, usual.offsets) and np.array_equal(first.values, usual.values)
+        return later if alike else later.with_rows(starts, first)  # which copies every word's pieces twice
 
     def _after_neighbour(self, words: Array) -> Ragged:
         both = self._encode([NEIGHBOUR, *(f"{NEIGHBOUR} {word}" for word in self._symbols.strings(words))])

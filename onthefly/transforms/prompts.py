@@ -2,9 +2,10 @@
 
 import re
 from string import Formatter
+from typing import Annotated
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.text import CUT, LEARN, TAG, from_bytes, to_bytes
@@ -105,6 +106,33 @@ class Chat(Transform):
         """The reply ends with its turn."""
         text, closing = " ".join(tokens), self._conversations.closing
         return (text.partition(closing)[0] if closing else text).split(" ")
+
+
+class ResponsePatterns(Transform):
+    """Finds where the prompt ends in each line, for `model_task: lm`, as in OpenNMT-py. It goes before the tokenizer,
+    which splits the two parts apart.
+    """
+
+    name = "insert_mask_before_placeholder"
+    takes_text = fills_template = True
+
+    class Options(Transform.Options):
+        response_patterns: list[Annotated[str, Field(min_length=1)]] = ["Response : ｟newline｠"]
+        """The prompt ends with the last of these texts that the line holds exactly once."""
+        zero_out_prompt_loss: bool = False
+        """Learn only what follows the prompt, and drop the lines that have none."""
+
+    def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        rows = list(map(self._marked, to_bytes(chunk.src)))
+        learns = np.array([LEARN in row or self.context.mode == "translate" for row in rows], bool)
+        return chunk.with_sides(from_bytes(rows)).keep(learns)
+
+    def _marked(self, row: bytes) -> bytes:
+        before, after = (b"", LEARN) if self.options.zero_out_prompt_loss else (LEARN, b"")
+        for pattern in map(str.encode, reversed(self.options.response_patterns)):
+            if row.count(pattern) == 1:
+                return before + row.replace(pattern, pattern + CUT + after)
+        return before + row
 
 
 def _strings(side: Ragged) -> list[str]:

@@ -23,7 +23,8 @@ def small_shared(shared, clone):
     """Beside the clone, ../shared with only the first lines of Multi30k, and a tiny model."""
     folder = clone.parent / "shared"
     (folder / "data/multi30k").mkdir(parents=True)
-    (folder / "data/subwords").symlink_to(shared / "data/subwords")
+    for name in ("subwords", "documents", "chat"):
+        (folder / "data" / name).symlink_to(shared / "data" / name)
     for path in (shared / "data/multi30k").glob("*.[de][en]"):
         with path.open("rb") as lines:
             count = 1000 if path.stem == "train" else 10

@@ -26,6 +26,10 @@ BRIEFLY = {
     "indexing.py": ("--megabytes 1 --repeats 1", r"random lines: \d"),
     "vocabulary.py": ("--pairs 2000 --repeats 1 --processes 1 --peers", r"\| onthefly \| \d"),
     "transforms.py": ("--data ../shared/data --repeats 1 bpe filter_regex", r"\| `bpe` \| dropout 0.1 \| [1-9]"),
+    "documents.py": (
+        "--workloads chats --megabytes 0.05 --repeats 1 --memory-cases 1 --peers",
+        r"(?s)\| chats \| onthefly \| [1-9].*`split` \| \d.*memory: prose \| [1-9]",
+    ),
     "training.py": ("--updates 1 --warm-up 1 --cores 1", r"\| onthefly \| [1-9]"),
 }
 
@@ -83,9 +87,12 @@ def test_the_page_names_the_scripts_that_are_run_here():
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split()[0])
-def test_a_benchmark_prints_its_figures(command, python, capfd):
+def test_a_benchmark_prints_its_figures(command, python, capfd, hub_file):
     script, *arguments = shlex.split(command.replace("FILE...", "../shared/data/multi30k/train.de"))
     briefly, expected = BRIEFLY[script]
+    if script == "documents.py":
+        for model in ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"):
+            hub_file(model, "tokenizer.json")
     status = python(script, *arguments, *briefly.split())
     printed = capfd.readouterr()
     assert status == 0 and re.search(expected, printed.out), printed.out + printed.err

@@ -157,3 +157,27 @@ def test_the_language_model_loses_nothing_of_a_line_longer_than_a_row():
     pieces = [vocabulary.tokens[number] for batch in loader for number in batch.tgt.flat]
     assert pieces.count("<s>") > 1
     assert Counter("".join(piece for piece in pieces if piece not in vocabulary.reserved)) == Counter("▁the▁dog" * 200)
+
+
+def test_a_model_of_whole_documents_is_tuned_on_the_replies_of_chats(hub_file):
+    tokenizer = pytest.importorskip("tokenizers").Tokenizer
+    tokenizer = tokenizer.from_file(str(hub_file("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")))
+    follow_header("chats")
+    documents = [tokenizer.encode(path.read_text()).ids for path in Path("examples").glob("*.py")]
+    batches = take(loader_of("documents", epochs=1, src_subword_alpha=0))
+    found = Counter(number for batch in batches for number in batch.tgt[batch.tgt_segments > 0].tolist())
+    assert found == Counter(number for ids in documents for number in [*ids, tokenizer.token_to_id("<|im_end|>")])
+
+    chats, batch = lines_of("examples/chats.jsonl"), next(loader_of("chats"))
+    messages = [message for line in batch.members[:, 2] for message in json.loads(chats[line])["messages"]]
+    learned = tokenizer.decode(batch.tgt[batch.loss_mask == 1].tolist(), skip_special_tokens=False)
+    assert learned == "".join(f"{message['content']}<|im_end|>" for message in messages[1::2])
+
+
+def test_only_the_translation_after_a_prompt_is_learned():
+    follow_header("prompts")
+    loader, toy = loader_of("prompts"), lines_of(TOY / "train.toy")
+    batch = next(loader)
+    learned = spelled(loader.vocabs.tgt.tokens[number] for number in batch.tgt[batch.loss_mask == 1])
+    assert [text.strip() for text in learned.split("</s>")[:-1]] == [toy[line] for line in batch.members[:, 2]]
+    assert len(lines_of("run/prompts/test.toy")) == len(lines_of(TOY / "test.en"))

@@ -120,9 +120,13 @@ def test_a_missing_file_is_not_taken_for_a_name(tmp_path):
 @pytest.mark.parametrize("repo", [T5, BERT])
 def test_a_long_document_has_the_same_ids_though_the_library_gets_it_in_parts(hub_file, monkeypatch, repo):
     path, sizes = hub_file(repo, "tokenizer.json"), []
-    text = "\n".join([CODE, "Größe  猫 a\u00a0b <extra_id_1> [MASK] x ﬁn, 12 3.", *(TOY / "valid.en").read_text().split("\n")])
+    text = "\n".join(
+        [CODE, "Größe  猫 a\u00a0b <extra_id_1> [MASK] x ﬁn, 12 3.", *(TOY / "valid.en").read_text().split("\n")]
+    )
     encode = LibraryEncoder.encode
-    monkeypatch.setattr(LibraryEncoder, "encode", lambda self, rows: sizes.append(rows.lengths.max()) or encode(self, rows))
+    monkeypatch.setattr(
+        LibraryEncoder, "encode", lambda self, rows: sizes.append(rows.lengths.max()) or encode(self, rows)
+    )
     monkeypatch.setattr(model, "BYTES_AT_ONCE", 40)
     texts = ["a\tb", text, "short", text[::-1]]
     rows = rows_of(language_model(texts, src_subword_model=str(path)))

@@ -71,13 +71,13 @@ LACKING: dict[str, tuple[str, tuple[object, ...]]] = {
     "sliding_window": ("sliding-window attention", OFF),
     "src_feats_vocab": ("source features", OFF),
     "truncated_decoder": ("truncated backpropagation", OFF),
-    "zero_out_prompt_loss": ("prompts without loss", OFF),
 }
-LACKING_TRANSFORMS = "filterfeats fuzzymatch inferfeats inlinetags insert_mask_before_placeholder terminology"
+PROMPT_LOSS = "zero_out_prompt_loss"
+LACKING_TRANSFORMS = "filterfeats fuzzymatch inferfeats inlinetags terminology"
 
 
 def is_opennmt_key(key: str) -> bool:
-    return key in RENAMED or key in LACKING or any(key in keys.split() for keys in NO_EFFECT.values())
+    return key in (*RENAMED, *LACKING, PROMPT_LOSS) or any(key in keys.split() for keys in NO_EFFECT.values())
 
 
 def refuse_other_formats(values: Mapping[str, Any], name: str) -> None:
@@ -113,6 +113,11 @@ def adapt(values: dict[str, Any], in_use: Collection[str], problems: Problems) -
     notes["their values ask for nothing more than the default"] = [
         key for key, (_, inert) in LACKING.items() if key in values and _plain(values[key]) in inert
     ]
+    if _plain(values.get(PROMPT_LOSS, False)) in OFF:
+        notes["their values ask for nothing more than the default"].append(PROMPT_LOSS)
+    elif values.pop(PROMPT_LOSS) is not None and not {"prompt_template", "chat_template"} & set(in_use):
+        remedy = "Put the transform prompt, chat or insert_mask_before_placeholder before the tokenizer."
+        problems.add((PROMPT_LOSS,), f"nothing says where a prompt ends. {remedy}")
     noted = []
     for reason, keys in notes.items():
         if present := [key for key in keys if values.pop(key, None) is not None]:

@@ -105,7 +105,7 @@ def _certain_starts(text: Array, at: int, end: int, pattern: int) -> tuple[Mask,
 @kernel
 def find_edges(text: Array, offsets: Array, at: int, kinds: Array, pattern: int, edges: Array) -> int:
     """Write `at` and the ends of the next words to `edges`, until it is nearly full. Returns the number of words."""
-    edges[0], count, row = at, 0, np.searchsorted(offsets, at)
+    edges[0], count, row = at, 0, 0
     while at < offsets[-1] and count < len(edges) - 2 * WINDOW:
         while offsets[row] <= at:
             row += 1

@@ -61,7 +61,8 @@ class WordEncoder:
         while at < size:
             if cache.full:
                 self._empty_cache()
-            edges = self._edges[: 1 + find_edges(values, offsets, at, self._kinds, self._file.pattern, self._edges)]
+            words = find_edges(values, offsets[row:], at, self._kinds, self._file.pattern, self._edges)
+            edges = self._edges[: words + 1]
             scratch = scratch_for(_make_keys(values, edges, cache.slots, self._words))
             if random is not None:
                 draw_drops(offsets, edges, row, random.keys, chances, self._words, np.empty(len(edges), np.uint32))

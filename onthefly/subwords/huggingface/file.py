@@ -100,7 +100,7 @@ class TokenizerFile:
         new = [token for token in self.added if token not in ids]
         ids.update(zip(new, range(len(vocab), len(vocab) + len(new)), strict=True))
         names = dict(zip(ids.values(), ids, strict=True))
-        return [names.get(number) or f"{FILLER}{number}" for number in range(max(names) + 1)]
+        return [token or f"{FILLER}{number}" for number, token in enumerate(map(names.get, range(max(names) + 1)))]
 
     def _vocabulary(self, named: Mapping[str, str]) -> Vocabulary:
         """A missing pad or unknown token is the end token, and a missing start is the pad, as T5 and GPT-2 have it."""
