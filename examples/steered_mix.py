@@ -54,7 +54,9 @@ with loader:
         loss, tokens = accelerator.reduce(sums, "sum")  # all ranks must set the same weights
         weights = {name: float(loss[at] / tokens[at]) for at, name in enumerate(loader.corpus_names) if tokens[at]}
         loader.set_weights(weights)
-        accelerator.print(f"round {number}: losses, and so weights,", {name: round(w, 2) for name, w in weights.items()})
+        accelerator.print(
+            f"round {number}: losses, and so weights,", {name: round(w, 2) for name, w in weights.items()}
+        )
 
         accelerator.save_state(args.output / f"round_{number}")
         accelerator.wait_for_everyone()

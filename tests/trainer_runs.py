@@ -34,7 +34,7 @@ def corpus(lines, letters):
 
 
 def settings(pairs=True, **keys):
-    """The stream has 21 batches, so it ends within an update and within a round. The first stage ends after the stop."""
+    """The stream has 21 batches, so it ends within an update and a round. The first stage ends after the stop."""
     data = {"a": corpus(60, "abcde") | {"weight": [1, 0]}, "b": corpus(27, "vwxyz") | {"weight": [0, 1]}}
     data["valid"] = corpus(13, "abxyz")
     if not pairs:

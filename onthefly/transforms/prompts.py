@@ -134,7 +134,7 @@ class ResponsePatterns(Transform):
     takes_text = fills_template = True
 
     class Options(Transform.Options):
-        response_patterns: list[Annotated[str, Field(min_length=1)]] = ["Response : ｟newline｠"]
+        response_patterns: list[Annotated[str, Field(min_length=1)]] = Field(["Response : ｟newline｠"])
         """The prompt ends with the last of these texts that the line holds exactly once."""
         zero_out_prompt_loss: bool = False
         """Learn only what follows the prompt, and drop the lines that have none."""

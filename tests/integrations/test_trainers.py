@@ -66,7 +66,9 @@ def test_a_resumed_run_trains_on_each_batch_once_and_ends_like_an_unbroken_one(f
     expected = [(batch.src if pairs else batch.tgt).tolist() for batch in stream(pairs)]
     assert len(expected) == 21
     for rank in range(world):
-        unbroken, stopped, resumed = (result(folder, name, world, part, rank) for part in ("unbroken", "stopped", "resumed"))
+        unbroken, stopped, resumed = (
+            result(folder, name, world, part, rank) for part in ("unbroken", "stopped", "resumed")
+        )
         assert len(stopped["seen"]) == STOP * UPDATE // world
         assert stopped["seen"] + resumed["seen"] == unbroken["seen"] == expected[rank::world]
         assert_same(resumed["weights"], unbroken["weights"])
@@ -86,7 +88,9 @@ def test_updates_and_losses_are_means_over_tokens(folder, name, world):
         losses[-1].backward()
         optimizer.step()
     torch.testing.assert_close(run["weights"], model.state_dict(), rtol=1e-3, atol=1e-4)
-    assert [entry["loss"] for entry in run["log"] if "loss" in entry] == pytest.approx(torch.stack(losses).tolist(), 1e-4)
+    assert [entry["loss"] for entry in run["log"] if "loss" in entry] == pytest.approx(
+        torch.stack(losses).tolist(), 1e-4
+    )
     evaluated = {entry["step"]: entry["eval_loss"] for entry in run["log"] if "eval_loss" in entry}
     assert list(evaluated) == [4, 6]
     assert evaluated[6] == pytest.approx(mean_loss(model, Loader(settings(pairs), split="valid")).item(), 1e-4)

@@ -36,5 +36,5 @@ def test_it_works_on_words_too():
 def test_the_key_suits_prompt_and_is_refused_where_nothing_marks_one():
     pairs = {"src": ["one"], "tgt": ["two"]}
     assert learned(language_model(pairs, transforms=["prompt", "huggingface"], zero_out_prompt_loss=True)) == ["two"]
-    with pytest.raises(ConfigError, match="zero_out_prompt_loss.*the transform prompt"):
+    with pytest.raises(ConfigError, match=r"zero_out_prompt_loss.*the transform prompt"):
         language_model(LINES, zero_out_prompt_loss=True)

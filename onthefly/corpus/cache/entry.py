@@ -72,11 +72,12 @@ class EntryWriter(ExitStack):
     """
 
     def __init__(
-        self, file: IO[bytes] | None, folder: Path, about: str, reserve: Callable[[int], None] | None = None
+        self, file: IO[bytes] | None, folder: Path, about: str, reserve: Callable[[int], object] | None = None
     ) -> None:
         super().__init__()
         self.notes: dict[str, Any] = {"about": about}
-        self._file, self._folder, self._reserve = file, folder, reserve or int
+        self._file, self._folder = file, folder
+        self._reserve: Callable[[int], object] = reserve or int
         self._arrays: dict[str, IO[bytes]] = {}
         self._sums: dict[str, xxhash.xxh3_64] = defaultdict(xxhash.xxh3_64)
         self._sizes = Counter[str]()

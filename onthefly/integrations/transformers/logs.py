@@ -15,9 +15,11 @@ class DataLog:
         self._first = self._last = loader.stats()
 
     def entry(self) -> dict[str, float]:
-        """The corpora's shares of the tokens and the wait, since the last entry; and the padding of the whole stream."""
+        """The corpora's shares of the tokens and the wait, since the last entry; and the padding of the stream."""
         last, self._last = self._last, (now := self._loader.stats())
-        tokens = Counter({name: own["tokens"] - last["corpora"][name]["tokens"] for name, own in now["corpora"].items()})
+        tokens = Counter(
+            {name: own["tokens"] - last["corpora"][name]["tokens"] for name, own in now["corpora"].items()}
+        )
         total = max(1, tokens.total())
         return {f"mix/{name}": count / total for name, count in sorted(tokens.most_common(MOST_CORPORA))} | {
             "padding": now["padding"],

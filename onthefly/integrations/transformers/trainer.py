@@ -47,7 +47,8 @@ class LoaderMixin(Base):
         if loaders and any(parent.__module__.startswith("trl.") for parent in type(self).__mro__):
             given |= dict.fromkeys(loaders, _stand_in())
         super().__init__(model, args, data_collator, *given.values(), *others, **keywords)
-        vars(self).update(loaders)
+        for name, loader in loaders.items():
+            setattr(self, name, loader)
         if loaders:
             check_parallelism(self)
 
