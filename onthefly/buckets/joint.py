@@ -10,13 +10,14 @@ import numpy as np
 from onthefly.buckets.bucket import Order
 from onthefly.buckets.draw import Span, draw_each
 from onthefly.buckets.joint_chain import JointChain
-from onthefly.buckets.pipeline import Pipeline
+from onthefly.buckets.pipeline import Pipeline, rows_between
 from onthefly.chain.chain import Chain, finished
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.tally import Tally
+from onthefly.corpus.corpus import Lines
 from onthefly.corpus.joint import JointCorpus, layout_of
 from onthefly.kernels.kernel import Array
-from onthefly.tokens.ragged import Ragged, offsets_of
+from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import key_of
 
 MOST_OF_A_CHUNK = 0.25  # a corpus that fills more gains little from company
@@ -85,32 +86,29 @@ class JointPipeline:
         return self._pipeline.chunks(name, order.stage, order.seed, units, epochs, tally)
 
     def _together(self, names: list[str], order: Order, tally: Tally) -> Chunk:
-        pipeline, members, chain = self._pipeline, [self._members[name] for name in names], self._chains[names[0]]
+        pipeline, chain = self._pipeline, self._chains[names[0]]
+        numbers = np.array([self._members[name].number for name in names])
+        keys = np.array([key_of(order.seed, name) for name in names], np.uint64)
         pipeline.symbols.trim()
         with tally.timing("drawing"):
-            spans = [
-                Span(name, member.size, *order.spans[name], member.shuffled)
-                for name, member in zip(names, members, strict=True)
-            ]
-            units, epochs = draw_each(order.seed, spans, pipeline.recipe.config.shuffle_block)
-        numbers, rows, owners, offsets = (
-            np.array([member.number for member in members]),
-            units.values,
-            units.rows(),
-            None,
-        )
+            units, epochs = self._draw(names, order)
         tally.number(self.names)
         tally.add_each(units.lengths, numbers, "lines")
-        if chain.joiner:
+        rows, owners, offsets = units.values, units.rows(), None  # `owners` are places in `names`
+        if chain.first.joiner:
             groups = self._groups(names, units)
             rows, offsets = groups.values, groups.offsets
             owners, epochs = np.repeat(owners, groups.lengths), np.repeat(epochs, groups.lengths)
         with tally.timing("reading"):
-            corpus, firsts = self._corpus(members[0].layout)
-            lines = corpus.read(rows + np.array([firsts[name] for name in names])[owners], raw=chain.keeps_whitespace)
-        keys = np.array([key_of(order.seed, name) for name in names], np.uint64)
-        chunk, skipped = pipeline.from_lines(chain, keys[owners], lines, rows, epochs, tally, numbers[owners])
-        return finished(pipeline.after_reading(chain, chunk, skipped, offsets, tally))
+            lines = self._read(names, rows, owners, raw=chain.first.keeps_whitespace)
+        chunk, skipped = pipeline.from_lines(chain.first, keys[owners], lines, rows, epochs, tally, numbers[owners])
+        return finished(pipeline.after_reading(chain.first, chain.run, chunk, skipped, offsets, tally))
+
+    def _draw(self, names: Sequence[str], order: Order) -> tuple[Ragged, Array]:
+        """The units of each corpus, and their epochs."""
+        members = self._members
+        spans = [Span(name, members[name].size, *order.spans[name], members[name].shuffled) for name in names]
+        return draw_each(order.seed, spans, self._pipeline.recipe.config.shuffle_block)
 
     def _groups(self, names: Sequence[str], units: Ragged) -> Ragged:
         """The rows of each unit, given the units of each corpus."""
@@ -119,9 +117,11 @@ class JointPipeline:
             groups, own = self._pipeline.groups(name), units[number]
             assert groups is not None
             edges.append((groups[own], groups[own + 1]))
-        starts, stops = map(np.concatenate, zip(*edges, strict=True))
-        rows = Ragged(np.repeat(starts, stops - starts), offsets_of(stops - starts))
-        return rows.with_values(rows.values + rows.positions())
+        return rows_between(*map(np.concatenate, zip(*edges, strict=True)))
+
+    def _read(self, names: Sequence[str], rows: Array, owners: Array, raw: bool) -> Lines:
+        corpus, firsts = self._corpus(self._members[names[0]].layout)
+        return corpus.read(rows + np.array([firsts[name] for name in names])[owners], raw)
 
     @cached_property
     def _members(self) -> dict[str, _Member]:
@@ -145,7 +145,9 @@ class JointPipeline:
                 chain, reverse = self._pipeline.chains[name][stage], self._pipeline.recipe.config.is_reversed(name)
                 if member.layout is not None:
                     alike[member.layout, reverse, chain.shape][member.number] = chain
-            joint = [(JointChain(chains), chains) for chains in alike.values() if len(chains) > 1]
+            joint = [
+                (JointChain(chains, self._pipeline.location), chains) for chains in alike.values() if len(chains) > 1
+            ]
             self._chains = {self.names[number]: chain for chain, numbers in joint for number in numbers}
             self._stage = stage
         return self._chains

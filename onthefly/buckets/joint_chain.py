@@ -1,6 +1,5 @@
 """Running the chains of several corpora on one chunk, with the results and the counts of running each on its own."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,41 +8,42 @@ import numpy as np
 
 from onthefly.chain.chain import Chain
 from onthefly.chain.chunk import Chunk
+from onthefly.chain.location import Location
 from onthefly.chain.tally import Tally
-from onthefly.chain.transform import Transform
+from onthefly.chain.transform import Context, Transform
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import Pair
 
 
-class JointChain(Chain):
+class JointChain:
     """Chains of one `shape`, by the numbers of their corpora. Its chunks have those numbers in `corpus`.
 
     A built-in transform gets all examples whose corpora have it with the same options. A user's gets those of one
     corpus, and so does any that has added to `context.counts`, which does not tell whose examples it counted.
     """
 
-    def __init__(self, chains: Mapping[int, Chain]) -> None:
-        first, *_, last = chains.values()
-        vars(self).update(vars(first))
-        self._chains, self._numbers = chains, np.array(list(chains))
-        self._described = f"{first.corpus} … {last.corpus}"
+    def __init__(self, chains: Mapping[int, Chain], location: Location) -> None:
+        self.first, *_, last = chains.values()  # the first stands for all in what their shape settles
+        self._chains, self._numbers, self._location = chains, np.array(list(chains)), location
+        self._described = f"{self.first.corpus} … {last.corpus}"
+        self._labels = [label for label, _ in self.first.transforms]
         self._variants = [
-            _Variants([chain.transforms[place][1] for chain in chains.values()])
-            for place in range(len(self.transforms))
+            _Variants([chain.transforms[place][1] for chain in chains.values()]) for place in range(len(self._labels))
         ]
 
     def run(self, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
-        for place in range(self.joiner is not None, len(self.transforms)):
+        """As `Chain.run`."""
+        for place in range(self.first.joiner is not None, len(self._labels)):
             if len(chunk):
-                chunk = self._step_of_all(place, chunk, tally)
-            yield self.transforms[place][0], chunk
+                chunk = self._step(place, chunk, tally)
+            yield self._labels[place], chunk
         self._location.place = self._described, ""
 
-    def _step_of_all(self, place: int, chunk: Chunk, tally: Tally) -> Chunk:
-        label, variants = self.transforms[place][0], self._variants[place]
-        if label in self.users_labels:
+    def _step(self, place: int, chunk: Chunk, tally: Tally) -> Chunk:
+        label, variants = self._labels[place], self._variants[place]
+        if label in self.first.users_labels:
             return self._apart(place, chunk, tally)
         if len(variants.distinct) == 1:
             return self._together(place, variants.distinct[0], chunk, tally)
@@ -51,24 +51,19 @@ class JointChain(Chain):
         if variants.all_at_once:
             with tally.timing(label):
                 result = variants.all_at_once(chunk, which)
-            self._count(label, variants.distinct[0], chunk, result, tally, dropped=0)
+            self.first.count(label, variants.distinct[0], chunk, result, tally)
             return result
         parts = _parts(chunk, which)
         return _concatenated([self._together(place, variants.distinct[n], part, tally) for n, part in parts])
 
     def _together(self, place: int, transform: Transform, chunk: Chunk, tally: Tally) -> Chunk:
-        label, context = self.transforms[place][0], transform.context
+        label = self._labels[place]
         self._location.place = self._described, label
-        started = time.perf_counter()
-        result = self._apply(label, transform, chunk)
-        tally.seconds[label] += time.perf_counter() - started
-        unexplained = Counter(context.counts)
-        for name, amounts in context.counts_by_example:
-            unexplained[name] -= int(amounts.sum())
-        if any(unexplained.values()) or result.corpus is None:
-            context.forget_counts()
+        with tally.timing(label):
+            result = self.first.apply(label, transform, chunk)
+        if result.corpus is None or not _counted_by_example(transform.context):
             return self._apart(place, chunk, tally)
-        self._count(label, transform, chunk, result, tally, dropped=0)
+        self.first.count(label, transform, chunk, result, tally)
         if result.source is not chunk.source:
             tally.add_each(*_dropped(chunk, result), "dropped", label)
         return result
@@ -81,13 +76,6 @@ class JointChain(Chain):
             results.append(replace(result, corpus=np.full(len(result), number)))
         return _concatenated(results)
 
-    def _count(self, label: str, transform: Transform, before: Chunk, after: Chunk, tally: Tally, dropped: int) -> None:
-        for name, chunk in ("tokens_in", before), ("tokens_out", after):
-            tally.add_each(chunk.src.lengths + chunk.tgt.lengths, _corpus(chunk), "transforms", label, name)
-        for name, amounts in transform.context.counts_by_example:
-            tally.add_each(amounts, _corpus(before), "transforms", label, name)
-        transform.context.forget_counts()
-
 
 class _Variants:
     """The transforms that the chains have at one place."""
@@ -97,6 +85,14 @@ class _Variants:
         numbers = {id(transform): number for number, transform in enumerate(self.distinct)}
         self.numbers = np.array([numbers[id(transform)] for transform in transforms])  # for each chain
         self.all_at_once = type(transforms[0]).all_at_once(self.distinct)
+
+
+def _counted_by_example(context: Context) -> bool:
+    """Whether all of a transform's own counts can be given to the right corpora."""
+    explained = Counter[str]()
+    for name, amounts in context.counts_by_example:
+        explained[name] += int(amounts.sum())
+    return explained == context.counts
 
 
 def _corpus(chunk: Chunk) -> Array:

@@ -1,6 +1,6 @@
 """From positions in a corpus to transformed examples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +26,7 @@ from onthefly.tokens.vocabulary import Vocabulary
 
 CHUNK_LINES = 4096  # few enough that a chunk's arrays stay in the processor's cache
 CHUNK_BYTES = 2 << 20  # of text, on average
+Run = Callable[[Chunk, Tally], Iterator[tuple[str, Chunk]]]  # as `Chain.run`
 
 
 class Pipeline:
@@ -114,13 +115,12 @@ class Pipeline:
         chain, groups = self.chains[name][stage], self.groups(name)
         rows, offsets = units, None
         if groups is not None:
-            sizes = groups[units + 1] - groups[units]
-            members = Ragged.from_lengths(np.repeat(groups[units], sizes), sizes)
-            rows, epochs, offsets = members.values + members.positions(), np.repeat(epochs, sizes), members.offsets
-        yield from self.after_reading(chain, *self._read(chain, seed, rows, epochs, tally), offsets, tally)
+            members = rows_between(groups[units], groups[units + 1])
+            rows, epochs, offsets = members.values, np.repeat(epochs, members.lengths), members.offsets
+        yield from self.after_reading(chain, chain.run, *self._read(chain, seed, rows, epochs, tally), offsets, tally)
 
     def after_reading(
-        self, chain: Chain, lines: Chunk, skipped: Array, offsets: Array | None, tally: Tally
+        self, chain: Chain, run: Run, lines: Chunk, skipped: Array, offsets: Array | None, tally: Tally
     ) -> Iterator[tuple[str, Chunk]]:
         """The part of `run` that follows reading. `offsets` has the groups of lines, if the chain joins them."""
         if offsets is None:
@@ -134,16 +134,17 @@ class Pipeline:
             usable = Ragged(skipped, offsets).sum(~skipped) > 0
             chunk = chunk.keep(usable[chunk.source])  # or they would count as empty too
             yield chain.transforms[0][0], chunk
-        yield from self._transform(chain, chunk, tally)
+        yield from self._transform(chain, run, chunk, tally)
 
     def transform(self, name: str, stage: int, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
         """The part of `run` that follows reading and joining."""
-        return self._transform(self.chains[name][stage], chunk, tally)
+        chain = self.chains[name][stage]
+        return self._transform(chain, chain.run, chunk, tally)
 
-    def _transform(self, chain: Chain, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
+    def _transform(self, chain: Chain, run: Run, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
         config, name = self.recipe.config, chain.corpus
         chunk = self._without_empty(name, chunk, tally, chain.reads_pairs, fatal=config.skip_empty_level == "error")
-        for label, chunk in chain.run(chunk, tally):  # noqa: B020
+        for label, chunk in run(chunk, tally):  # noqa: B020
             yield label, chunk
         chunk = self._without_empty(name, chunk, tally, config.has_target, fatal=False)
         cut = chunk.truncated(config.src_seq_length_trunc, config.tgt_seq_length_trunc)
@@ -217,6 +218,12 @@ class Pipeline:
 
         yield from joiner.group_starts(blocks())
         yield np.array([size])
+
+
+def rows_between(starts: Array, stops: Array) -> Ragged:
+    """The rows of each group."""
+    rows = Ragged.from_lengths(np.repeat(starts, stops - starts), stops - starts)
+    return rows.with_values(rows.values + rows.positions())
 
 
 def _keys(seed: int, name: str, count: int) -> Array:

@@ -41,9 +41,10 @@ class Chain:
         self._text_steps = steps.index(last) + 1 if (last := tokenizer or template) else 0
         self._pair_steps = steps.index(template) + 1 if template and template.kind.reads == "pairs" else 0
         self.reads_pairs = context.has_target or (self._pair_steps > 0 and context.mode != "translate")
-        context = replace(context, turn_tokens=set())
-        self._context = replace(context, tokenizer=tokenizer and tokenizer.options, templated=self.masked)
         self._tokenizer_key = tokenizer and tokenizer.key
+        if template:  # which may have been made for another chain
+            context = replace(context, turn_tokens=context.shared((template.key, self._tokenizer_key), set[str]))
+        self._context = replace(context, tokenizer=tokenizer and tokenizer.options, templated=self.masked)
         self.users_labels = {step.label for step in steps if step.is_users}
         self.transforms = [
             (step.label, self._make(number))
@@ -87,7 +88,9 @@ class Chain:
             return self._make_new(number)
         place = number < self._text_steps, number < self._pair_steps and self.reads_pairs, self.swaps_from(number)
         chain = self._schemes_before[number], self.schemes, self._tokenizer_key, self.masked, around.frame
-        return around.shared((Chain, step.key, place, chain), lambda: self._make_new(number))
+        turn_tokens = frozenset(around.turn_tokens if step.key == self._tokenizer_key else ())
+        key = Chain, step.key, place, chain, around.skips_bad_lines, turn_tokens
+        return around.shared(key, lambda: self._make_new(number))
 
     def _make_new(self, number: int) -> Transform:
         step, vocabs, final = self._steps[number], self._context.vocabs, self.schemes
@@ -121,7 +124,7 @@ class Chain:
         label = self.transforms[0][0]
         with tally.timing(label):
             joined = self.joiner.join(lines, offsets)
-        self._count(label, self.joiner, lines, joined, tally, dropped=0)
+        self.count(label, self.joiner, lines, joined, tally)
         return joined
 
     def run(self, chunk: Chunk, tally: Tally) -> Iterator[tuple[str, Chunk]]:
@@ -136,14 +139,16 @@ class Chain:
         self._location.place = self.corpus, label
         started = time.perf_counter()
         try:
-            result = self._apply(label, transform, chunk)
+            result = self.apply(label, transform, chunk)
         except Exception as error:
             raise self._blame(label, transform, chunk, error) from error
         tally.seconds[label] += time.perf_counter() - started
-        self._count(label, transform, chunk, result, tally, _dropped(chunk, result))
+        tally.add(_dropped(chunk, result), self.corpus, "dropped", label)
+        self.count(label, transform, chunk, result, tally)
         return result
 
-    def _apply(self, label: str, transform: Transform, chunk: Chunk) -> Chunk:
+    def apply(self, label: str, transform: Transform, chunk: Chunk) -> Chunk:
+        """A `step` without the timing, counting and blaming."""
         random, on_text = chunk.random.fork(label), transform.context.on_text
         transform.context.forget_counts()  # those of a call that failed
         if on_text and not transform.takes_text:
@@ -157,12 +162,19 @@ class Chain:
             )
         return result
 
-    def _count(self, label: str, transform: Transform, before: Chunk, after: Chunk, tally: Tally, dropped: int) -> None:
-        tally.add(dropped, self.corpus, "dropped", label)
-        own = transform.context.counts
-        for name, amount in {"tokens_in": before.tokens, "tokens_out": after.tokens, **own}.items():
-            tally.add(amount, self.corpus, "transforms", label, name)
-        transform.context.forget_counts()
+    def count(self, label: str, transform: Transform, before: Chunk, after: Chunk, tally: Tally) -> None:
+        """Add the tokens, and move the transform's own counts to the tally."""
+        context = transform.context
+        if before.corpus is None:
+            for name, amount in {"tokens_in": before.tokens, "tokens_out": after.tokens, **context.counts}.items():
+                tally.add(amount, self.corpus, "transforms", label, name)
+        else:
+            for name, chunk in ("tokens_in", before), ("tokens_out", after):
+                tokens = chunk.src.lengths + chunk.tgt.lengths
+                tally.add_each(tokens, chunk.owners(self.corpus), "transforms", label, name)
+            for name, amounts in context.counts_by_example:
+                tally.add_each(amounts, before.corpus, "transforms", label, name)
+        context.forget_counts()
 
     def _blame(self, label: str, transform: Transform, chunk: Chunk, error: Exception) -> TransformError:
         """A transform treats each example on its own, so halving the chunk finds one that fails."""
@@ -170,7 +182,7 @@ class Chain:
         while not line and len(chunk) > 1:
             for half in map(chunk.select, np.array_split(np.arange(len(chunk)), 2)):
                 try:
-                    self._apply(label, transform, half)
+                    self.apply(label, transform, half)
                 except Exception as again:
                     chunk, error = half, again
                     break

@@ -43,7 +43,7 @@ class Context:
     templated: bool = False  # whether the chain has a transform that `fills_template`
     specials: Sequence[str] = ()  # the config's `default_specials`
     frame: int = 2  # how many start and end tokens a target gets in a batch
-    turn_tokens: set[str] = field(default_factory=set)  # one set for each chain: its template adds, its tokenizer reads
+    turn_tokens: set[str] = field(default_factory=set)  # the chain's template adds them, and its tokenizer reads them
     skips_bad_lines: bool = False  # whether the corpus has `bad_lines: skip`
     counts_by_example: list[tuple[str, Array]] = field(default_factory=list)  # see `Transform.count`
 

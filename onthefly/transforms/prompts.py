@@ -105,8 +105,9 @@ class Chat(Transform):
             return chunk.with_sides(from_bytes(self._conversations.opened(_strings(chunk.src))))
         rows = self._marked(_strings(chunk.src))
         learned = np.fromiter((row is not None and LEARN in row for row in rows), bool, len(rows))
-        refused = rows.count(None)
-        self.context.counts.update({"refusals": refused, "lack of a reply": len(rows) - learned.sum() - refused})
+        refused = np.array([row is None for row in rows], bool)
+        self.count("refusals", refused)
+        self.count("lack of a reply", ~learned & ~refused)
         return chunk.with_sides(from_bytes([row or b"" for row in rows])).keep(learned)
 
     def _marked(self, lines: list[str]) -> Sequence[bytes | None]:

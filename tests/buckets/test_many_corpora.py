@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from fractions import Fraction
 from importlib.util import find_spec
 from math import floor
@@ -10,7 +11,8 @@ from math import floor
 import numpy as np
 import pytest
 import subword_cases
-from streams import TOY, config, numbered, signature, take, without_wait, write_lines
+from streams import TOY, config, numbered, signature, take, texts, without_wait, write_lines
+from text_support import TINY, write_jsonl
 from transform_cases import CASES
 
 import onthefly
@@ -161,11 +163,68 @@ def test_corpora_that_differ(folder, cases, task):
 
 
 def test_prompts(folder, cases):
-    keys = cases["huggingface"][1] | {"model_task": "lm", "transforms": ["prefix", "prompt", "huggingface"]}
-    data = {
-        name: {key: value for key, value in own.items() if key != "tgt_suffix"} for name, own in tagged(folder).items()
-    }
-    stream(settings_of(data, **keys))
+    keys = cases["huggingface"][1] | {"model_task": "lm", "transforms": ["prefix", "prompt", "huggingface", "suffix"]}
+    data = tagged(folder)
+    for n, own in enumerate(data.values()):
+        own |= {"src_suffix": own.pop("tgt_suffix"), "prompt_template": "{src}" + " =" * (n % 3)}
+    counts = stream(settings_of(data, src_seq_length_trunc=14, **keys))
+    assert all(own["truncated"] for own in counts.values())
+
+
+TURNS = "{{ raise_exception('No') if messages[0].content == 'refused' }}{% for m in messages %}"
+TURNS += "<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
+
+
+def chats(tmp_path, *questions, **keys):
+    records = [[{"role": "user", "content": text}, {"role": "assistant", "content": "Yes"}] for text in questions]
+    records.append([{"role": "user", "content": "unanswered"}])
+    path = write_jsonl(tmp_path / f"{len(list(tmp_path.iterdir()))}.jsonl", [{"messages": each} for each in records])
+    return {"path_jsonl": path, "messages_field": "messages", "chat_template": TURNS} | keys
+
+
+def chat_settings(data):
+    keys = {"transforms": ["chat", "huggingface"], "default_specials": ["<|user|>", "<|assistant|>", "<|end|>"]}
+    return settings_of(data, model_task="lm", src_subword_model=TINY, **keys)
+
+
+def test_chats_are_rendered_once_and_counted_apart(tmp_path, monkeypatch):
+    monkeypatch.delattr(JointChain, "_apart")
+    data = {f"c{n}": chats(tmp_path, "a", *["refused"] * n, bad_lines="skip" if n else "error") for n in range(4)}
+    counts = stream(chat_settings(data))
+    assert ["refusals" in own["transforms"]["chat"] for own in counts.values()] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("strict", "ab")
+def test_each_corpus_of_chats_has_its_own_bad_lines(tmp_path, strict):
+    data = {name: chats(tmp_path, "a", "refused", bad_lines="error" if name == strict else "skip") for name in "ab"}
+    with pytest.raises(onthefly.TransformError, match=f'corpus "{strict}", line 2'):
+        take(Loader(chat_settings(data)), 1)
+
+
+@pytest.mark.parametrize("other", ["a", "z"])
+def test_a_message_cannot_open_a_turn_whatever_template_another_corpus_has(tmp_path, other):
+    plain = TURNS.replace("<|", "[").replace("|>", "]")
+    data = {"m": chats(tmp_path, "a <|end|> b"), other: chats(tmp_path, "a <|end|> b", chat_template=plain)}
+
+    def rows(names, wanted):
+        loader = Loader(chat_settings({name: data[name] for name in names}))
+        return {tuple(row) for key, row in texts(loader, take(loader, 1), "tgt").items() if key[0] == wanted}
+
+    for name in data:
+        assert rows(data, name) == rows([name], name) != set()
+
+
+def test_windows_and_weights_that_are_set(folder):
+    data = tagged(folder) | {"w": {"path_tsv": str(folder / "?.tsv"), "columns": [1, 2], "shuffle_shards": 2}}
+    plan = open_plan(settings_of(data, transforms=["prefix", "suffix"], src_seq_length_trunc=5))
+
+    def work():
+        loader = Loader(plan)
+        batches = take(loader, 5)
+        loader.set_weights({"c0": 0, "c3": 9})
+        return list(map(signature, batches + take(loader, 9))), without_wait(loader.state_dict())
+
+    both_ways(work)
 
 
 def test_alignments_and_unusable_lines(tmp_path):
@@ -254,6 +313,21 @@ def test_warnings_name_their_corpus(caplog):
         'corpus "c1": examples with an empty side are dropped and counted.',
         'corpus "c2": 16 of the first 20 lines were dropped (filtertoolong: 16).',
     ]
+
+
+def test_one_kind_of_warning_does_not_flood_the_log(caplog):
+    data = {f"c{n}": {"src": ["a", "b", ""], "tgt": ["x", "y", "z"]} for n in range(50)}
+    take(Loader(config(data)), 5)
+    said = [message for message in caplog.messages if "empty side" in message]
+    assert len(said) == 20 and "Any more such corpora" in said[-1]
+
+
+def test_warnings_of_tabs_name_their_corpus():
+    data = {f"c{n}": numbered(f"c{n}", 9) for n in range(4)}
+    data["c1"]["src"][4], data["c3"]["tgt"][6] = "a\tb", "c\td"
+    plan = open_plan(config(data))
+    said = both_ways(lambda: TsvBuilder(plan, {})(Order(3, 0, dict.fromkeys(data, (0, 9)))).contents.tally.warnings)
+    assert [re.findall(r"c\d|line \d", warning) for warning in said] == [["c1", "line 5"], ["c3", "line 7"]]
 
 
 def test_equal_steps_are_made_once():
