@@ -1,6 +1,7 @@
 """Speaking up when a stream loses or repeats more than its user would expect."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cache
 
@@ -14,6 +15,7 @@ from onthefly.stream.phases import Phase
 
 log = logging.getLogger(__name__)
 MOST_EVIDENCE = 500_000  # lines
+MOST_NAMED = 20  # corpora, for each kind of warning
 
 
 class StreamCheck:
@@ -21,7 +23,7 @@ class StreamCheck:
         """`sizes` has the corpora in the order of their numbers."""
         self._sizes, self._shuffled, self._warn_of_empty = sizes, shuffled, warn_of_empty
         self._names, self._size_array = list(sizes), np.array(list(sizes.values()), np.int64)
-        self._said: set[tuple[str, str]] = set()
+        self._said = defaultdict[str, set[str]](set)  # the corpora, by topic
         self._begin(0)
 
     def restart(self) -> None:
@@ -82,7 +84,7 @@ class StreamCheck:
             raise all_dropped(names[number], int(lines[number]), describe_drops(nested()[names[number]]))
         most = (lines >= np.minimum(self._size_array, 1000)) & (lost > np.maximum(self._kept, lines / 2))
         for number in np.flatnonzero(most).tolist():
-            if (name := names[number], "most") not in self._said:
+            if (name := names[number]) not in self._said["most"]:
                 share = f"{lost[number]:,} of the first {lines[number]:,} lines"
                 self._say(name, "most", f"{share} were dropped ({describe_drops(nested()[name])})")
         for number in np.flatnonzero(cut := self._tally.sums(names, "truncated")).tolist():
@@ -93,6 +95,10 @@ class StreamCheck:
                 self._say(names[number], "empty", "examples with an empty side are dropped and counted")
 
     def _say(self, name: str, topic: str, message: str) -> None:
-        if (name, topic) not in self._said:
-            self._said.add((name, topic))
+        if name in (named := self._said[topic]):
+            return
+        named.add(name)
+        if len(named) < MOST_NAMED:
             log.warning('corpus "%s": %s.', name, message)
+        elif len(named) == MOST_NAMED:
+            log.warning('corpus "%s": %s. Any more such corpora are not named.', name, message)
