@@ -9,6 +9,7 @@ import onthefly
 from harness.drivers.timing import Settings, serve
 from harness.processes import private_megabytes
 from onthefly.buckets.recipe import open_recipe
+from onthefly.importing import without_collection
 from onthefly.vocab.planning import open_plan
 
 WARM_UP_BUCKETS = 3
@@ -35,14 +36,18 @@ def start(settings: Settings) -> dict[str, float]:
     config = onthefly.load_config(settings)
     began, memory = _clock(), private_megabytes(psutil.Process())
     recipe = open_recipe(config)
-    pickle.loads(pickle.dumps(recipe))
+    sent = pickle.dumps(recipe)
+    with without_collection():  # as in a producer that starts
+        pickle.loads(sent)
     return {"seconds": _clock() - began, "megabytes": private_megabytes(psutil.Process()) - memory}
 
 
 def first_batch(settings: Settings) -> dict[str, float]:
     """From the settings to the first batch, its state and its counts, with the plan's way to a producer."""
     began, memory = _clock(), private_megabytes(psutil.Process())
-    plan = pickle.loads(pickle.dumps(open_plan(onthefly.load_config(settings | {"num_workers": 0, "output": "numpy"}))))
+    with without_collection():  # as in a loader that starts
+        config = onthefly.load_config(settings | {"num_workers": 0, "output": "numpy"})
+        plan = pickle.loads(pickle.dumps(open_plan(config)))
     with onthefly.Loader(plan) as loader:
         next(loader)
         loader.state_dict()

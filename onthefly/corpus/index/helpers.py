@@ -67,6 +67,8 @@ class Indexing(ExitStack):
     def __enter__(self) -> "Indexing":
         if self._waiting:
             self._advance = self.enter_context(progress("Indexing", sum(task.size for task in self._waiting), "B"))
+        else:  # no parser will leave garbage, and the objects of all files would be gone through again and again
+            self.enter_context(without_collection())
         if sum(task.size + _BYTES_FOR_A_FILE for task in islice(self._waiting, 1, None)) > LEAST_BYTES:
             timer = threading.Timer(ALONE_SECONDS, self._start_helpers)
             timer.start()
