@@ -137,6 +137,8 @@ def test_every_transform_takes_all_corpora_at_once(folder, cases, name, monkeypa
     chain, options = case(cases, name)
     monkeypatch.delattr(JointChain, "_apart")
     chain.insert(name in ("merge", "docify"), "prefix")
+    if name == "clean":  # its case is so strict that it would drop a whole corpus
+        options = options | {"src_tgt_ratio": 2}
     data = tagged(folder, columns=[1] if name in ONE_SIDED else [1, 2])
     stream(settings_of(data, transforms=[*chain, "suffix"], **options))
 
