@@ -30,6 +30,7 @@ from xml.sax.saxutils import escape
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from harness.results import note, print_table
 
 from onthefly.corpus.corpus import Corpus, open_corpus
 from onthefly.corpus.options import CorpusFiles, ReadOptions
@@ -148,7 +149,7 @@ def peak_bytes(work: Callable[[], object]) -> int:
     return peak
 
 
-def measure_format(name: str, rows: list[tuple[str, ...]], megabytes: int, repeats: int) -> None:
+def measure_format(name: str, rows: list[tuple[str, ...]], megabytes: int, repeats: int) -> dict[str, str]:
     results = []
     for size in (megabytes * 1e5, megabytes * 1e6):
         with tempfile.TemporaryDirectory() as folder:
@@ -161,13 +162,13 @@ def measure_format(name: str, rows: list[tuple[str, ...]], megabytes: int, repea
             bare, ours = map(median, zip(*turns, strict=True))
             results.append((ours, peak_bytes(work)))
     (small, small_peak), (_, peak) = results
-    against = (
-        f"{bare / ours:.2f} of gzip's speed" if name.endswith(".gz") else f"{ours / bare:.2f} of the parser's time"
-    )
-    print(
-        f"  {name:>8}: {megabytes / ours:4.0f} MB of text a second, {against}; "
-        f"ten times the size takes {ours / small:.1f} times the time and {peak / small_peak:.1f} times the memory"
-    )
+    return {
+        "Format": name,
+        "MB of text/s": f"{megabytes / ours:.0f}",
+        "Against the parser's speed": f"{bare / ours:.2f}",
+        "Time for 10× the size": f"{ours / small:.1f}×",
+        "Memory for 10× the size": f"{peak / small_peak:.1f}×",
+    }
 
 
 def measure_formats(src: Path, tgt: Path, documents: Path, megabytes: int, repeats: int) -> None:
@@ -175,10 +176,12 @@ def measure_formats(src: Path, tgt: Path, documents: Path, megabytes: int, repea
     with open_text(str(documents)) as file:
         texts: list[tuple[str, ...]] = [(json.loads(line)["text"],) for line in file]
     names = ["tsv.gz", "jsonl.gz", "tsv", "jsonl", "csv", "json", "parquet"]
-    for about, rows, own in (("Sentence pairs", list(zip(*sides, strict=True)), ["xml"]), ("Documents", texts, [])):
-        print(about)
+    table = []
+    for about, rows, own in (("Pairs", list(zip(*sides, strict=True)), ["xml"]), ("Documents", texts, [])):
         for name in names + own:
-            measure_format(name, rows, megabytes, repeats)
+            note(f"{about} as {name}")
+            table.append({"Text": about} | measure_format(name, rows, megabytes, repeats))
+    print_table(table)
 
 
 def main() -> None:

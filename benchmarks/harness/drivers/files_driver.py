@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import time
 
 import psutil
 
@@ -16,7 +17,7 @@ WARM_UP_BUCKETS = 3
 
 
 def _clock() -> float:
-    return sum(os.times()[:4])
+    return time.process_time() + sum(os.times()[2:4])
 
 
 def speed(settings: Settings, pairs: int) -> float:
