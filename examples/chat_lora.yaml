@@ -1,6 +1,6 @@
 # The data of chat_lora.py. The tokenizer brings the model's ids and its chat template.
 data:
-  train: {path_jsonl: examples/conversations.jsonl, messages_field: messages}
+  train: {path_jsonl: examples/chats.jsonl, messages_field: messages}
 
 model_task: lm
 transforms: [chat, huggingface]   # only the assistant's turns are learned

@@ -94,7 +94,7 @@ def test_lora_learns_only_what_the_assistant_says(script, hub_file):
     assert Path("run/chat_lora/adapter_model.safetensors").exists()
     labels = next(onthefly.Loader(config)).model_inputs()["labels"]
     *answers, _ = trainer.processing_class.decode(labels[labels >= 0]).split("<|im_end|>")
-    assert answers and {answer.strip() for answer in answers} <= set((TOY / "test.toy").read_text().splitlines())
+    assert answers and {answer.strip() for answer in answers} <= set((TOY / "train.toy").read_text().splitlines())
 
 
 def test_the_steered_mix_follows_the_losses_and_resumes_exactly(script):
