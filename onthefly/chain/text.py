@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onthefly.kernels.kernel import Array
+from onthefly.kernels.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged, offsets_of
 from onthefly.tokens.symbols import Symbols
 
@@ -141,7 +141,8 @@ class Stretches:
     @property
     def has_inner_spans(self) -> bool:
         """Whether a span to learn begins or ends inside one of `texts`."""
-        return not np.isin(self._places, self.texts.offsets).all()
+        edges = self.texts.offsets
+        return bool((edges[np.searchsorted(edges, self._places)] != self._places).any())
 
     def assembled(self, tokens: Ragged, masked: bool = False, ends: Array | None = None) -> Ragged:
         """The side, given a row of tokens for each of `texts`. If it is `masked`, `origin` is 1 in the spans to learn.
@@ -151,20 +152,33 @@ class Stretches:
         lengths = np.zeros(self._firsts[-1], np.int64)
         lengths[self._filled] = tokens.lengths
         offsets = offsets_of(lengths)
-        values, origin, places = tokens.values, None, offsets[self._behind_tags]
-        if masked:
-            last = np.repeat(self.texts.offsets[:-1], tokens.lengths) + (0 if ends is None else np.maximum(ends - 1, 0))
-            origin = self._learned(np.searchsorted(self._places, last, "right"), np.repeat(self.rows, tokens.lengths))
-            origin = np.insert(origin, places, self._learned(np.flatnonzero(self._is_tag), self._rows[self._is_tag]))
+        values, places = tokens.values, offsets[self._behind_tags]
+        origin = self._mask(tokens, ends, places) if masked else None
         if len(places):
             values = np.insert(values, places, self._tags)
         return Ragged(values, offsets[self._firsts] + np.searchsorted(self._behind_tags, self._firsts), origin)
 
-    def _learned(self, marks_before: Array, rows: Array) -> Array:
-        """Whether the last of so many marks that begins or ends a span begins one in this row."""
+    def _mask(self, tokens: Ragged, ends: Array | None, tag_places: Array) -> Array:
+        """1 for each token and tag in a span to learn."""
         switches = (self._kinds == LEARN[0]) | (self._kinds == IGNORE[0])
-        opened = np.append(-1, np.where(self._kinds == LEARN[0], self._rows, -1)[switches])
-        return (opened[offsets_of(switches)][marks_before] == rows).astype(np.int32)
+        # After so many marks, the row in which a span is open, or -1.
+        opened = np.append(-1, np.where(self._kinds == LEARN[0], self._rows, -1)[switches])[offsets_of(switches)]
+        mask, starts = np.empty(len(tokens.values), np.int32), self.texts.offsets[:-1]
+        ends = np.zeros(len(mask), np.int64) if ends is None else ends
+        _fill_mask(starts, self.rows, tokens.offsets, ends, self._places, opened, mask)
+        return np.insert(mask, tag_places, (opened[:-1] == self._rows)[self._is_tag])
+
+
+@kernel
+def _fill_mask(
+    starts: Array, rows: Array, offsets: Array, ends: Array, places: Array, opened: Array, mask: Array
+) -> None:
+    marks = 0  # those up to the token's last byte
+    for text in range(len(starts)):
+        for token in range(offsets[text], offsets[text + 1]):
+            while marks < len(places) and places[marks] < starts[text] + max(ends[token], 1):
+                marks += 1
+            mask[token] = opened[marks] == rows[text]
 
 
 def to_words(side: Ragged, symbols: Symbols, masked: bool = False) -> Ragged:

@@ -104,7 +104,7 @@ class Chat(Transform):
         if self.context.mode == "translate":
             return chunk.with_sides(from_bytes(self._conversations.opened(_strings(chunk.src))))
         rows = self._marked(_strings(chunk.src))
-        learned = np.fromiter((row is not None and LEARN in row for row in rows), bool, len(rows))
+        learned = np.fromiter((row is not None and LEARN[0] in row for row in rows), bool, len(rows))
         refused = rows.count(None)
         self.context.counts.update({"refusals": refused, "lack of a reply": len(rows) - learned.sum() - refused})
         return chunk.with_sides(from_bytes([row or b"" for row in rows])).keep(learned)
