@@ -1,7 +1,8 @@
 """Tokens per second from raw JSON lines to packed rows of 2,048, beside `datasets`, Zephon and fastokens.
 
 Each system runs in a fresh process that is pinned to one core. Figures are for the first epoch, by CPU time, without
-loading the tokenizer. Then come padding, the time to load GPT-2's tokenizer, and a producer's peak private memory.
+loading the tokenizer. onthefly parses the JSON once, when it indexes the file, so its lead is also given with that.
+Then come padding, the time to load GPT-2's tokenizer, and a producer's peak private memory.
 """
 
 import argparse
@@ -114,6 +115,7 @@ def rows(name: str, works: dict[str, Work]) -> list[dict[str, str]]:
             "Tokens": f"{work['tokens']:,}",
             "Tokens/s": f"{work['tokens'] / work['seconds']:,.0f}",
             "onthefly's lead": "" if work is ours else f"{work['seconds'] / ours['seconds']:#.3g}×",
+            "With indexing": "" if work is ours else f"{work['seconds'] / (ours['seconds'] + ours['indexing']):#.3g}×",
         }
         for system, work in works.items()
     ]

@@ -16,6 +16,7 @@ from onthefly.files import decode
 from onthefly.subwords.huggingface.conversations import Conversations, TurnTokens
 from onthefly.subwords.huggingface.file import TokenizerFile
 from onthefly.subwords.huggingface.transform import HuggingFace
+from onthefly.subwords.joining import NEWLINE
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SideName
@@ -135,18 +136,25 @@ class ResponsePatterns(Transform):
 
     class Options(Transform.Options):
         response_patterns: list[Annotated[str, Field(min_length=1)]] = Field(["Response : ｟newline｠"])
-        """The prompt ends with the last of these texts that the line holds exactly once."""
+        """The prompt ends with the last of these texts that the line holds exactly once. `｟newline｠` also matches a
+        line feed."""
         zero_out_prompt_loss: bool = False
-        """Learn only what follows the prompt, and drop the lines that have none."""
+        """Learn only what follows the prompt, and drop the lines that lack a prompt or a response."""
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        spellings = (each for text in options.response_patterns for each in (text.replace(NEWLINE, "\n"), text))
+        self._patterns = [each.encode() for each in spellings][::-1]
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         rows = list(map(self._marked, to_bytes(chunk.src)))
-        learns = np.array([LEARN in row or self.context.mode == "translate" for row in rows], bool)
+        translating = self.context.mode == "translate"
+        learns = np.array([translating or bool(row.partition(LEARN)[2].strip()) for row in rows], bool)
         return chunk.with_sides(from_bytes(rows)).keep(learns)
 
     def _marked(self, row: bytes) -> bytes:
         before, after = (b"", LEARN) if self.options.zero_out_prompt_loss else (LEARN, b"")
-        for pattern in map(str.encode, reversed(self.options.response_patterns)):
+        for pattern in self._patterns:
             if row.count(pattern) == 1:
                 return before + row.replace(pattern, pattern + CUT + after)
         return before + row

@@ -58,6 +58,13 @@ def test_any_text_has_the_librarys_ids(family, rows):
     twins(family).check(rows)
 
 
+def test_a_split_that_keeps_only_the_matches_is_the_same():
+    """As the files of Dolma 2 and Granite spell Llama 3's pattern."""
+    file = small("llama3")
+    file["pre_tokenizer"]["pretokenizers"][0].update(behavior="Removed", invert=True)
+    Twins(file).check(jumbles(Random(0), 200))
+
+
 def check_words(family, rows):
     pattern, text = read_byte_level(small(family)).pattern, Ragged.from_strings(rows)
     kinds, edges = kinds_of_characters(family == "smollm2"), np.empty(len(text.values) + 200, np.int64)

@@ -6,7 +6,7 @@ from text_support import TINY, language_model, rows_of
 from onthefly import ConfigError, Loader
 
 tokenizers = pytest.importorskip("tokenizers")
-LINES = ["Q: one A: two", "no pattern", "Q: A: twice A: x", "Q: A: a B: b"]
+LINES = ["Q: one A: two", "no pattern", "Q: A: twice A: x", "Q: A: a B: b", "Q: empty A: "]
 KEYS = {"transforms": ["insert_mask_before_placeholder", "huggingface"], "response_patterns": ["A:", "B:"]}
 
 
@@ -21,6 +21,11 @@ def test_only_what_follows_the_pattern_is_learned_if_that_is_asked_for():
     assert learned(language_model(LINES, **KEYS)) == LINES
 
 
+def test_the_default_pattern_finds_a_real_line_feed():
+    settings = language_model(["one\nResponse : \ntwo"], transforms=KEYS["transforms"], zero_out_prompt_loss=True)
+    assert learned(settings) == ["two"]
+
+
 def test_it_works_on_words_too():
     settings = language_model(
         ["a b Response : ｟newline｠ c d"],
@@ -33,8 +38,10 @@ def test_it_works_on_words_too():
     assert [loader.vocabs.tgt.tokens[number] for number in batch.tgt[batch.loss_mask == 1]] == ["c", "d", "</s>"]
 
 
-def test_the_key_suits_prompt_and_is_refused_where_nothing_marks_one():
+def test_the_key_suits_prompt_and_is_refused_where_nothing_marks_one(caplog):
     pairs = {"src": ["one"], "tgt": ["two"]}
     assert learned(language_model(pairs, transforms=["prompt", "huggingface"], zero_out_prompt_loss=True)) == ["two"]
+    language_model(pairs, transforms=["prompt", "huggingface"], zero_out_prompt_loss=False)
+    assert "zero_out_prompt_loss (prompt and chat never learn a prompt)" in caplog.text
     with pytest.raises(ConfigError, match=r"zero_out_prompt_loss.*the transform prompt"):
         language_model(LINES, zero_out_prompt_loss=True)

@@ -1,7 +1,9 @@
 """Drives onthefly on documents and chats."""
 
+import tempfile
 import threading
 import time
+from statistics import median
 from typing import Any
 
 import torch  # noqa: F401  (a training script has imported it before any clock here starts)
@@ -33,7 +35,19 @@ def epoch(path: str, model: str, specials: list[int], chat: bool, dropout: float
             return work | {"padding": loader.stats()["padding"]}
 
     first_epoch()
-    return sorted((first_epoch() for _ in range(repeats)), key=lambda work: work["seconds"])[repeats // 2]
+    work = sorted((first_epoch() for _ in range(repeats)), key=lambda work: work["seconds"])[repeats // 2]
+    return work | {"indexing": median(_indexing(settings) for _ in range(repeats))}
+
+
+def _indexing(settings: Settings) -> float:
+    """CPU seconds by which making a loader takes longer when its cache is empty."""
+    seconds = []
+    with tempfile.TemporaryDirectory() as empty:
+        for _ in range(2):
+            began = time.process_time()
+            onthefly.Loader(settings | {"cache_dir": empty}).close()
+            seconds.append(time.process_time() - began)
+    return seconds[0] - seconds[1]
 
 
 def load_tokenizer(model: str) -> float:

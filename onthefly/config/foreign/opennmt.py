@@ -72,6 +72,7 @@ LACKING: dict[str, tuple[str, tuple[object, ...]]] = {
     "src_feats_vocab": ("source features", OFF),
     "truncated_decoder": ("truncated backpropagation", OFF),
 }
+DEFAULTS = "their values ask for nothing more than the default"
 PROMPT_LOSS = "zero_out_prompt_loss"
 LACKING_TRANSFORMS = "filterfeats fuzzymatch inferfeats inlinetags terminology"
 
@@ -110,12 +111,14 @@ def adapt(values: dict[str, Any], in_use: Collection[str], problems: Problems) -
     options = {key: value for key, value in values.items() if key in in_use and is_opennmt_key(key)}
     values = {key: value for key, value in values.items() if key not in options}
     notes = {reason: keys.split() for reason, keys in NO_EFFECT.items()}
-    notes["their values ask for nothing more than the default"] = [
+    notes[DEFAULTS] = [
         key for key, (_, inert) in LACKING.items() if key in values and _plain(values[key]) in inert
     ]
+    templated = not {"prompt_template", "chat_template"}.isdisjoint(in_use)
     if _plain(values.get(PROMPT_LOSS, False)) in OFF:
-        notes["their values ask for nothing more than the default"].append(PROMPT_LOSS)
-    elif values.pop(PROMPT_LOSS) is not None and not {"prompt_template", "chat_template"} & set(in_use):
+        reason = "prompt and chat never learn a prompt" if templated else DEFAULTS
+        notes.setdefault(reason, []).append(PROMPT_LOSS)
+    elif values.pop(PROMPT_LOSS) is not None and not templated:
         remedy = "Put the transform prompt, chat or insert_mask_before_placeholder before the tokenizer."
         problems.add((PROMPT_LOSS,), f"nothing says where a prompt ends. {remedy}")
     noted = []
