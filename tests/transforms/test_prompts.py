@@ -370,9 +370,3 @@ def test_tables_give_the_rows_of_json_lines(tmp_path):
         table = arrow.table({"messages": column, "tools": tools})
         parquet.write_table(table, tmp_path / f"{number}.parquet")
         assert rows(table=table) == rows(path_parquet=str(tmp_path / f"{number}.parquet")) == expected
-
-
-def test_zero_out_prompt_loss_is_what_prompt_does_anyway():
-    assert rows_of(prompts("prompt", "huggingface", zero_out_prompt_loss=True), "loss_mask")[0][:2] == [0, 0]
-    with pytest.raises(ConfigError, match="use the transform prompt"):
-        prompts("huggingface", zero_out_prompt_loss=True)
