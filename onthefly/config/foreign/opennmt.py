@@ -111,9 +111,7 @@ def adapt(values: dict[str, Any], in_use: Collection[str], problems: Problems) -
     options = {key: value for key, value in values.items() if key in in_use and is_opennmt_key(key)}
     values = {key: value for key, value in values.items() if key not in options}
     notes = {reason: keys.split() for reason, keys in NO_EFFECT.items()}
-    notes[DEFAULTS] = [
-        key for key, (_, inert) in LACKING.items() if key in values and _plain(values[key]) in inert
-    ]
+    notes[DEFAULTS] = [key for key, (_, inert) in LACKING.items() if key in values and _plain(values[key]) in inert]
     templated = not {"prompt_template", "chat_template"}.isdisjoint(in_use)
     if _plain(values.get(PROMPT_LOSS, False)) in OFF:
         reason = "prompt and chat never learn a prompt" if templated else DEFAULTS
