@@ -19,7 +19,9 @@ TREES = {
 }
 # Files that may import an extra plainly, since nothing reaches them before `import_extra` has succeeded.
 BEHIND_AN_EXTRA = {"onthefly.report.inspect.page": "report", "onthefly.report.inspect.charts": "report"}
-BEHIND_AN_EXTRA |= {f"onthefly.corpus.formats.parsers.{name}": "parquet" for name in ("arrow", "parquet")}
+BEHIND_AN_EXTRA |= {
+    f"onthefly.corpus.formats.parsers.{name}": "parquet" for name in ("arrow", "arrow_values", "parquet")
+}
 BEHIND_AN_EXTRA |= {f"onthefly.integrations.transformers.{name}": "transformers" for name in ("evaluation", "trainer")}
 BEHIND_AN_EXTRA |= {"onthefly.integrations.lightning": "lightning"}
 

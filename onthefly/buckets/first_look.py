@@ -4,6 +4,8 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from onthefly.buckets.bucket import Order
 from onthefly.buckets.pipeline import Pipeline
 from onthefly.buckets.recipe import Recipe
@@ -12,6 +14,7 @@ from onthefly.chain.step import Step, schemes_along
 from onthefly.chain.tally import Tally, describe_drops
 from onthefly.corpus.reading import sampling
 from onthefly.errors import DataError
+from onthefly.kernels.kernel import Array
 from onthefly.tokens.reserved import GLUE, inline_tags
 from onthefly.tokens.scheme import UNSEGMENTED, Pair, SideName, sides_of
 from onthefly.tokens.scripts import is_unspaced, unspaced
@@ -38,7 +41,8 @@ def first_look(
     largest = sorted(order.spans, key=lambda name: order.spans[name][0] - order.spans[name][1])
     starts = {name: order.spans[name][0] for name in largest} | dict.fromkeys(unproven, 0)
     for name in list(starts)[:MOST_CORPORA]:
-        tally.warnings += _text_warnings(pipeline, name, order.seed, starts[name], as_text)
+        rows, _ = pipeline.draw(name, order.seed, starts[name], starts[name] + min(SAMPLE_LINES, pipeline.size(name)))
+        tally.warnings += _text_warnings(pipeline, name, rows, as_text)
 
 
 def all_dropped(name: str, lines: int, reasons: str) -> DataError:
@@ -52,16 +56,15 @@ def all_dropped(name: str, lines: int, reasons: str) -> DataError:
 def warn_of_text(pipeline: Pipeline) -> None:
     """Log what seems wrong with the first lines, in a process that has the log."""
     for name in list(pipeline.chains)[:MOST_CORPORA]:
-        for warning in _text_warnings(pipeline, name, 0, 0):
+        for warning in _text_warnings(pipeline, name, np.arange(min(SAMPLE_LINES, pipeline.size(name)))):
             log.warning("%s", warning)
 
 
-def _text_warnings(pipeline: Pipeline, name: str, seed: int, start: int, as_text: bool = False) -> list[str]:
-    """What seems wrong with the lines that a corpus supplies from position `start` on."""
+def _text_warnings(pipeline: Pipeline, name: str, rows: Array, as_text: bool = False) -> list[str]:
+    """What seems wrong with these lines of a corpus."""
     recipe = pipeline.recipe
     if recipe.config.data[name].messages_field:  # whose lines are JSON
         return []
-    rows, _ = pipeline.draw(name, seed, start, start + min(SAMPLE_LINES, pipeline.size(name)))
     lines, tags = recipe.corpora[name].read(rows, raw=recipe.keeps_whitespace(name)), _tags_to_split(recipe, name)
     steps = [step for step in recipe.steps[name][0] if pipeline.mode != "valid" or step.kind.when != "train"]
     texts = Pair(lines.src, lines.src if lines.tgt is None else lines.tgt)

@@ -46,7 +46,7 @@ def toy_fields(tmp_path):
 
 @pytest.mark.parametrize(("pack", "num_workers"), [(0, 0), (16, 0), (16, 1)])
 def test_a_field_of_floats_is_added_from_outside(toy_fields, pack, num_workers):
-    data = {"a": numbered("a", 30), "b": numbered("b", 30)}
+    data = {"a": numbered("a", 30), "b": numbered("b", 30) | {"transforms": []}}  # so that they share no chunk
     keys = {"pack": pack, "num_workers": num_workers, "epochs": 1, "batch_size": 4, "output": "torch"}
     with Loader(config(data, transforms=[toy_fields], **keys)) as loader:
         batches = take(loader)

@@ -128,7 +128,7 @@ def files_in(folder):
 
 
 def test_the_manual_names_only_these_targets_of_make():
-    assert commands_of("make") == ["make demo", "make docs", "make test"]  # the last is what runs these tests
+    assert commands_of("make") == ["make demo", "make docs", "make test", "make test-oldest"]  # the last two run these
 
 
 def test_make_demo_goes_from_raw_text_to_translations_that_are_mostly_right(tree):
@@ -152,7 +152,7 @@ def test_pip_installs_the_whole_package_and_knows_the_extras(command, tree, tmp_
         for words in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
             output_of(["git", *words], tree)
     apart = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", target, "--report", report]
-    output_of([sys.executable, "-m", *shlex.split(command.replace("URL", tree.as_uri())), *apart], tree)
+    output_of([sys.executable, "-m", *shlex.split(command.replace("URL", f"file://localhost{tree}")), *apart], tree)
     [installed] = json.loads(report.read_text())["install"]
     asked = installed.get("requested_extras", [])
     assert bool(asked) == ("[" in command) and set(asked) <= set(installed["metadata"]["provides_extra"])

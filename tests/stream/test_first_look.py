@@ -60,7 +60,7 @@ def test_text_that_does_not_suit_its_chain_is_a_warning(tmp_path, caplog, line, 
     for run in (build_vocab, lambda settings: take(Loader(settings), 3)):
         caplog.clear()
         run(settings)
-        assert len(caplog.records) == bool(warning)
+        assert sum(record.levelname == "WARNING" for record in caplog.records) == bool(warning)
         assert not warning or re.search(warning, caplog.text)
 
 

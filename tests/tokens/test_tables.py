@@ -81,7 +81,7 @@ def test_neither_forgetting_symbols_nor_the_chunk_size_changes_the_stream(noisy,
     monkeypatch.setattr(pipeline, "CHUNK_LINES", 37)
     loader = Loader(noisy)
     assert signatures(loader, 25) == expected
-    assert loader._builder.pipeline.symbols.generation > 5
+    assert loader._supply._crew._builder.pipeline.symbols.generation > 5
 
 
 def test_random_numbers_are_uniform_and_forks_and_neighbours_are_independent():
