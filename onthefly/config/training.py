@@ -31,7 +31,7 @@ def _one_of(choices: Any) -> BeforeValidator:
 Stack = Literal["transformer", "transformer_lm"]
 Optimizer = Literal["adam", "fusedadam", "sparseadam", "sgd", "adagrad", "adadelta", "adafactor"]
 Decay = Literal["noam", "noamwd", "rsqrt", "linear", "none"]
-Activation = Literal["relu", "gelu", "silu", "gated-gelu"]
+Activation = Literal["relu", "gelu", "gelu-tanh", "ungated-silu", "silu", "gated-silu", "gated-gelu", "gated-gelu-tanh"]
 Precision = Literal["fp32", "bf16", "fp16"]
 VectorFormat = Literal["GloVe", "word2vec"]
 Metric = Literal["BLEU", "chrF", "TER"]
@@ -83,7 +83,7 @@ class ModelOptions(Options):
     share_decoder_embeddings: bool = False
     """Use the target embeddings as the output projection."""
     pos_ffn_activation_fn: Annotated[Activation, _one_of(Activation)] = "relu"
-    """Activation of the feed-forward layers. `silu` and `gated-gelu` are gated."""
+    """Activation of the feed-forward layers. `silu` is `gated-silu`, as in OpenNMT-py; eole's is `ungated-silu`."""
     layer_norm: Literal["standard", "rms"] = "standard"
     """Kind of normalisation before each sublayer."""
     norm_eps: PositiveFloat = 1e-6

@@ -15,7 +15,7 @@ from onthefly.errors import ConfigError, DataError, import_extra
 from onthefly.files import expand, naming_write_errors
 from onthefly.model.checkpoint import Checkpoint
 from onthefly.model.lacking_pieces import warn_of_lacking_pieces
-from onthefly.model.layers import GATED, Layer
+from onthefly.model.layers import Layer, activation_of
 from onthefly.model.positions import sinusoids
 from onthefly.model.transformer import Stack
 from onthefly.tokens.vocabulary import unspeakable
@@ -23,7 +23,7 @@ from onthefly.tokens.vocabulary import unspeakable
 MANIFEST, MANIFEST_VERSION = "onthefly.json", 1
 WEIGHTS = "model.bin"
 VOCABULARIES = ("vocabulary.json", "shared_vocabulary.json", "source_vocabulary.json", "target_vocabulary.json")
-ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "silu": "SWISH", "gated-gelu": "GELU"}
+ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu-tanh": "GELUTanh", "silu": "SWISH"}
 POSITIONS = 4096  # the length of the table of sinusoids, and so of the longest sequence
 NEVER = -1e4  # a logit that rules a token out, and that fp16 can hold
 
@@ -95,10 +95,11 @@ def _model_spec(checkpoint: Checkpoint) -> Any:
     _refuse_inexpressible(config)
     specs = import_extra("ctranslate2.specs", "export", "Exporting")
     model = checkpoint.model().requires_grad_(False)
+    function, gated = activation_of(config)
     common = {
         "num_heads": config.heads,
-        "activation": specs.Activation[ACTIVATIONS[config.pos_ffn_activation_fn]],
-        "ffn_glu": config.pos_ffn_activation_fn in GATED,
+        "activation": specs.Activation[ACTIVATIONS[function]],
+        "ffn_glu": gated,
         "rms_norm": config.layer_norm == "rms",
         "relative_position": config.max_relative_positions > 0,
     } | ({"rotary_dim": 0} if config.max_relative_positions == ROTARY else {})

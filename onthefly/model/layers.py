@@ -1,6 +1,8 @@
 """Pre-norm Transformer layers. Hidden states are [rows, length, width]."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from torch import Tensor, nn
 
@@ -9,8 +11,18 @@ from onthefly.model.attention import CrossAttention, KeysAndValues, SelfAttentio
 from onthefly.model.dropout import Dropout
 from onthefly.model.linear import Linear
 
-ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "gated-gelu": nn.GELU}
-GATED = ("silu", "gated-gelu")
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+    "gelu-tanh": partial(nn.GELU, approximate="tanh"),
+    "silu": nn.SiLU,
+}
+
+
+def activation_of(options: ModelOptions) -> tuple[str, bool]:
+    """The name of the feed-forward layers' function, and whether it gates a second projection."""
+    name = options.pos_ffn_activation_fn
+    return name.removeprefix("ungated-").removeprefix("gated-"), name == "silu" or name.startswith("gated-")
 
 
 def make_norm(options: ModelOptions) -> nn.Module:
@@ -21,9 +33,10 @@ class FeedForward(nn.Module):
     def __init__(self, options: ModelOptions) -> None:
         super().__init__()
         width, inner, bias = options.width, options.transformer_ff, options.add_ffnbias
+        function, gated = activation_of(options)
         self.expand = Linear(width, inner, bias=bias)
-        self.activation = ACTIVATIONS[options.pos_ffn_activation_fn]()
-        self.linear = Linear(width, inner, bias=bias) if options.pos_ffn_activation_fn in GATED else None
+        self.activation = ACTIVATIONS[function]()
+        self.linear = Linear(width, inner, bias=bias) if gated else None
         self.dropout = Dropout()
         self.contract = Linear(inner, width, bias=bias)
 

@@ -29,6 +29,8 @@ def their_greedy(folder, rows, lm=False):
         {"share_embeddings": True, "share_decoder_embeddings": True},
         {"max_relative_positions": -1, "layer_norm": "rms", "pos_ffn_activation_fn": "silu"},
         {"max_relative_positions": 3, "pos_ffn_activation_fn": "gated-gelu"},
+        {"pos_ffn_activation_fn": "gated-gelu-tanh"},
+        {"pos_ffn_activation_fn": "ungated-silu"},
         {"model_task": "lm"},
         {"model_task": "lm", "max_relative_positions": -1},
         {"model_task": "lm", "max_relative_positions": -2, "heads": 4},
