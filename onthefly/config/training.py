@@ -29,8 +29,8 @@ def _one_of(choices: Any) -> BeforeValidator:
 
 
 Stack = Literal["transformer", "transformer_lm"]
-Optimizer = Literal["adam", "fusedadam", "sparseadam", "sgd", "adagrad", "adadelta", "adafactor"]
-Decay = Literal["noam", "noamwd", "rsqrt", "linear", "none"]
+Optimizer = Literal["adam", "adamw", "fusedadam", "sparseadam", "sgd", "adagrad", "adadelta", "adafactor"]
+Decay = Literal["noam", "noamwd", "rsqrt", "linear", "cosine", "none"]
 Activation = Literal["relu", "gelu", "gelu-tanh", "ungated-silu", "silu", "gated-silu", "gated-gelu", "gated-gelu-tanh"]
 Precision = Literal["fp32", "bf16", "fp16"]
 VectorFormat = Literal["GloVe", "word2vec"]
@@ -130,6 +130,8 @@ class InitialOptions(Options):
 
     param_init: NonNegativeFloat = 0
     """If positive, draw weights uniformly between minus and plus this. It overrides `param_init_glorot`."""
+    param_init_method: Literal["uniform", "normal"] = "uniform"
+    """With `normal`, `param_init` is the standard deviation of a normal distribution instead."""
     param_init_glorot: bool = True
     """Draw the projections by Xavier's rule, not by torch's default."""
     both_embeddings: str | None = None
@@ -169,13 +171,18 @@ class OptimizerOptions(Options):
     """Decay of Adam's first moment."""
     adam_beta2: Fraction = 0.998
     """Decay of Adam's second moment."""
+    adam_eps: PositiveFloat = 1e-8
+    """What Adam adds to the root of its second moment."""
+    weight_decay: NonNegativeFloat = 0
+    """Decay of all weights, biases and norms included. `adamw` and `adafactor` shrink them by this times the rate in
+    each update; the other optimizers add this times the weights to the gradient."""
     adagrad_accumulator_init: NonNegativeFloat = 0
     """Initial value of Adagrad's sums."""
     learning_rate: NonNegativeFloat | None = None
     """The factor that `decay_method` multiplies. Left out, it suits the optimizer and the schedule: 1 for `noam`."""
     decay_method: Annotated[Decay, _one_of(Decay)] | None = None
-    """The schedule. `linear` rises to `learning_rate`, then falls to zero at `train_steps`; `none` decays in steps.
-    Left out, it is `noam` for Adam, unless a `learning_rate` under 0.1 is given; otherwise `none`."""
+    """The schedule. `linear` and `cosine` rise to `learning_rate`, then fall to zero at `train_steps`; `none` decays
+    in steps. Left out, it is `noam` for Adam, unless a `learning_rate` under 0.1 is given; otherwise `none`."""
     warmup_steps: NonNegativeInt = 4000
     """Updates before the rate starts to fall, for every schedule but `none`."""
     learning_rate_decay: NonNegativeFloat = 0.5

@@ -25,16 +25,23 @@ def draw_weights(model: Transformer, options: InitialOptions) -> None:
     tables = [module for module in model.modules() if isinstance(module, nn.Embedding)]
     for projection in projections:
         if options.param_init:
-            projection.weight.uniform_(-options.param_init, options.param_init)
+            _draw_with_param_init(projection.weight, options)
         elif options.param_init_glorot:
             nn.init.xavier_uniform_(projection.weight)
         if projection.bias is not None:
             projection.bias.zero_()
     for table in tables:
         if options.param_init:
-            table.weight.uniform_(-options.param_init, options.param_init)
+            _draw_with_param_init(table.weight, options)
         else:  # Xavier's rule would shrink embeddings with the size of the vocabulary, until positions drown them
             table.weight.normal_(std=table.embedding_dim**-0.5)
+
+
+def _draw_with_param_init(weight: Tensor, options: InitialOptions) -> None:
+    if options.param_init_method == "normal":
+        weight.normal_(std=options.param_init)
+    else:
+        weight.uniform_(-options.param_init, options.param_init)
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """From gradients to new weights: schedules, clipping, loss scaling and the moving average."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from onthefly.config.training import OptimizerOptions, TrainingOptions
 from onthefly.errors import ConfigError
 
-ADAMS = ("adam", "fusedadam", "sparseadam")
+ADAMS = ("adam", "adamw", "fusedadam", "sparseadam")
 MISFIT = "the checkpoint's optimizer state does not fit the model. Set reset_optim: states."
 
 
@@ -27,9 +28,9 @@ def decay_method(options: OptimizerOptions) -> str:
 
 def _default_rate(options: OptimizerOptions) -> float:
     if options.optim == "adafactor":
-        return 0.01 if decay_method(options) in ("none", "linear") else 1.0
+        return 0.01 if decay_method(options) in ("none", "linear", "cosine") else 1.0
     if options.optim in ADAMS:
-        return {"rsqrt": 0.03, "linear": 0.0005, "none": 0.0002}.get(decay_method(options), 1.0)
+        return {"rsqrt": 0.03, "linear": 0.0005, "cosine": 0.0005, "none": 0.0002}.get(decay_method(options), 1.0)
     return 1.0
 
 
@@ -45,20 +46,27 @@ def learning_rate(options: TrainingOptions, step: int) -> float:
         rate *= max(step, warmup) ** -0.5
     if method == "linear":
         rate *= min(step / warmup, (options.train_steps + 1 - step) / max(options.train_steps + 1 - warmup, 1))
+    if method == "cosine":
+        fallen = (step - options.warmup_steps) / max(options.train_steps - options.warmup_steps, 1)
+        rate *= step / warmup if fallen < 0 else (1 + math.cos(math.pi * fallen)) / 2
     return rate
 
 
 def _torch_optimizer(parameters: list[nn.Parameter], options: OptimizerOptions) -> torch.optim.Optimizer:
+    decay = options.weight_decay
     match optimizer_kind(options):
         case "adam":
-            return torch.optim.Adam(parameters, betas=(options.adam_beta1, options.adam_beta2), fused=True)
+            kind = torch.optim.AdamW if options.optim == "adamw" else torch.optim.Adam
+            betas = options.adam_beta1, options.adam_beta2
+            return kind(parameters, betas=betas, eps=options.adam_eps, weight_decay=decay, fused=True)
         case "adagrad":
-            return torch.optim.Adagrad(parameters, initial_accumulator_value=options.adagrad_accumulator_init)
+            start = options.adagrad_accumulator_init
+            return torch.optim.Adagrad(parameters, initial_accumulator_value=start, weight_decay=decay)
         case "adadelta":
-            return torch.optim.Adadelta(parameters)
+            return torch.optim.Adadelta(parameters, weight_decay=decay)
         case "adafactor":
-            return torch.optim.Adafactor(parameters)
-    return torch.optim.SGD(parameters)
+            return torch.optim.Adafactor(parameters, weight_decay=decay)
+    return torch.optim.SGD(parameters, weight_decay=decay)
 
 
 def _fitted(moment: Tensor, parameter: Tensor) -> Tensor:
