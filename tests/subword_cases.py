@@ -34,6 +34,7 @@ def cases(folder, text):
         "sentencepiece": (["sentencepiece"], model("unigram.model", subword_nbest=-1)),
         "onmt_tokenize": (["onmt_tokenize"], onmt),
         "huggingface": (["huggingface"], model("tokenizer.json", subword_nbest=-1)),
+        "huggingface_tokenize": (["huggingface_tokenize"], model("tokenizer.json", subword_nbest=-1)),
         "characters": (["characters"], {"character_atoms": ["th", "ch"]}),
         "pretokenize": (["pretokenize"], {}),
         "detokenize": (["pretokenize", "detokenize"], {}),

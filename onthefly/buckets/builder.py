@@ -44,7 +44,7 @@ class Builder:
         )
         self._masked = any(chains[0].masked for chains in pipeline.chains.values())
         self._size = config.batch_size if self._training else config.valid_batch_size or config.batch_size
-        self._fields = sorted({field for name in pipeline.chains for field in config.data[name].fields})
+        self._fields = sorted({field for name in pipeline.chains for field in config.data[name].field_names})
         self._aligned = any(config.data[name].aligned for name in pipeline.chains)
 
     @staticmethod

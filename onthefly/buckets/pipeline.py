@@ -47,6 +47,7 @@ class Pipeline:
         config = recipe.config
         context = Context(mode, self.symbols, recipe.assets, UNSEGMENTED, vocabs, config.has_target)
         context = replace(context, location=self._location, specials=config.default_specials)
+        context = replace(context, start_token=config.decoder_start_token, language_model=not config.has_target)
         self.chains: dict[str, list[Chain]] = {}
         for name in names:
             skips, stages = (config.data[name].bad_lines or config.bad_lines) == "skip", recipe.steps[name]

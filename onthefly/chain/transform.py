@@ -11,6 +11,7 @@ from onthefly.chain.chunk import Chunk
 from onthefly.chain.location import Location
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.random import Random
+from onthefly.tokens.reserved import BOS
 from onthefly.tokens.scheme import UNSEGMENTED, Pair, Scheme, SideName
 from onthefly.tokens.symbols import Symbols
 from onthefly.tokens.vocabulary import Vocabulary
@@ -46,6 +47,8 @@ class Context:
     turn_tokens: set[str] = field(default_factory=set)  # one set for each chain: its template adds, its tokenizer reads
     skips_bad_lines: bool = False  # whether the corpus has `bad_lines: skip`
     counts_by_example: list[tuple[str, Array]] = field(default_factory=list)  # see `Transform.count`
+    start_token: str = BOS  # the config's `decoder_start_token`
+    language_model: bool = False  # unlike `has_target`, this tells one from a translation model in translation
 
     def forget_counts(self) -> None:
         self.counts.clear()

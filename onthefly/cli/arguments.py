@@ -92,6 +92,8 @@ def options_from(args: argparse.Namespace, model: type[Model]) -> Model:
     from onthefly.config.yaml_file import Document, read_config, write_config
 
     document = read_config(args.config, _variables(args.set)) if args.config else Document()
+    if "data" in document.values or "transforms" in document.values:  # there these are options of transforms
+        document.values |= dict.fromkeys(document.values.keys() & {"src_lang", "tgt_lang"})
     overrides = _overrides(args.keys, model.model_fields)
     values = {key: value for key, value in (document.values | overrides).items() if value is not None}
     problems = Problems({path: place for path, place in document.places.items() if path[0] not in overrides})

@@ -76,10 +76,10 @@ def _open_plan(config: Config) -> Plan:
 def _check_fields(plan: Plan, fields: FieldColumns) -> None:
     """A transform of the user's may set any field, so what it leaves out shows only later."""
     data, names = plan.config.data, plan.config.names("train")
-    declared = {field for name in names for field in data[name].fields}
+    declared = {field for name in names for field in data[name].field_names}
     plain = [name for name in names if not any(step.is_users for step in plan.steps[name][0])]
     for field, default in fields.items():
-        lacking = [name for name in plain if field not in data[name].fields]
+        lacking = [name for name in plain if field not in data[name].field_names]
         if lacking == names:
             raise ConfigError(f'-fields: no corpus has "{field}" among its fields.{suggest(field, declared)}')
         if lacking and default is None:

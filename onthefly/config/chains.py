@@ -12,6 +12,7 @@ from onthefly.config.problems import KeyPath, Problems, suggest
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
 from onthefly.options import Options
+from onthefly.tokens.scheme import Pair
 
 # What describes a side's tokenizer goes with its language. How much to sample stays with the role.
 MODEL_OPTIONS = ("subword_model", "subword_type", "subword_vocab", "vocab_threshold", "onmttok_kwargs")
@@ -30,6 +31,12 @@ def listed(config: Config, corpus: str) -> list[tuple[str, dict[str, Any], KeyPa
 def steps_of(config: Config, corpus: str, stage: int, problems: Problems | None = None) -> list[Step]:
     """The chain of a corpus in one stage. Problems are raised, unless there is a collector for them."""
     return StepFinder(config, problems).in_stage(corpus, stage)[0]
+
+
+def languages_of(config: Config, corpus: str) -> Pair[str]:
+    """The languages of a corpus as it is read, so after `reverse`. One that is not named is empty."""
+    found = (_look_up(config, corpus, key, {}, ()) for key in ("src_lang", "tgt_lang"))
+    return Pair(*(str(hit[0]) if hit else "" for hit in found))
 
 
 class StepFinder:

@@ -62,7 +62,7 @@ def _check_fields(steps: Sequence[Step], entry: CorpusConfig) -> None:
     """A validation set inherits the top-level transforms, and would otherwise fail only when it is first read."""
     for step in steps:
         for field in step.kind.needs_fields(step.options):
-            if field not in entry.fields:
+            if field not in entry.field_names:
                 raise ConfigError(
                     f'{step.name} needs the field "{field}". Add it to the fields of the corpus, or give the corpus '
                     "transforms of its own."
@@ -110,11 +110,10 @@ def unknown_keys(config: Config, in_use: Mapping[str | None, set[str]]) -> dict[
     unknown: dict[KeyPath, str] = {}
     inert: dict[str, dict[str, None]] = {}
     top_keys, corpus_keys = set(Config.model_fields), CorpusConfig.known_keys()
-    scores_text = {"BLEU", "TER"} & {*config.valid_metrics, *config.early_stopping_criteria}
     for path, level, used in levels:
         own_keys, other_keys = (corpus_keys, top_keys) if path else (top_keys, corpus_keys)
         for key in level.model_extra or {}:
-            if key in used or (key in ("src_lang", "tgt_lang") and scores_text):
+            if key in used or key in ("src_lang", "tgt_lang"):  # which BLEU and `translate` read too
                 continue
             if key in owners:
                 where = f' on corpus "{path[1]}"' if path else ""

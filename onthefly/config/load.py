@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from onthefly.config import directions
 from onthefly.config.checks import check_chains, check_mix, check_transform_names, options_of, unknown_keys
-from onthefly.config.foreign import opennmt
+from onthefly.config.foreign import eole, opennmt
 from onthefly.config.idle_options import warn_of_idle_options
 from onthefly.config.problems import KeyPath, Problems
 from onthefly.config.schema import Config
@@ -36,7 +37,8 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
     opennmt.refuse_other_formats(document.values, "the config" if not document.places else str(source))
     overrides = opennmt.renamed(overrides, {})
     problems = Problems({path: place for path, place in document.places.items() if path[0] not in overrides})
-    values = _plain(opennmt.renamed(document.values, problems.places) | overrides)
+    values = _plain(eole.flattened(opennmt.renamed(document.values, problems.places) | overrides, problems))
+    values = directions.expanded(values, problems)
     allow_unknown = _is_true(values.pop("allow_unknown_keys", False))
     in_use = {name: options_of(names) for name, names in transform_names(values).items()}
     config = _validate(opennmt.adapt(values, set().union(*in_use.values()), problems), problems)
@@ -48,6 +50,7 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
     problems.raise_any()
     assert config is not None
     warn_of_idle_options(config)
+    directions.warn_of_missing_tags(config)
     return config
 
 
@@ -110,7 +113,7 @@ def _corpus_stand_in(entry: Any, bad: KeyPath) -> dict[str, Any]:
     """With what the checks of its chain look at, and a path of a format that has `fields`."""
     if not isinstance(entry, dict):
         return {"path_tsv": "-"}
-    left_out = CorpusConfig.known_keys() - ({"split", "fields"} - set(bad))
+    left_out = CorpusConfig.known_keys() - ({"split", "fields", "path_sco"} - set(bad))
     own = {"transforms": _valid_entries(entry["transforms"])} if "transforms" in entry else {}
     return {key: value for key, value in entry.items() if key not in left_out} | own | {"path_tsv": "-"}
 
@@ -144,7 +147,7 @@ def _without_unknown_keys(config: Config, unknown: dict[KeyPath, str], problems:
         for path, advice in unknown.items():
             problems.add(path, advice if "?" in advice else f"{advice} -allow_unknown_keys ignores it.")
         return config
-    log.warning("Ignoring unknown keys: %s", ", ".join(".".join(map(str, path)) for path in unknown))
+    log.warning("Ignoring unknown keys: %s", ", ".join(".".join(map(str, problems.as_written(path))) for path in unknown))
     values = config.to_dict()
     for *inside, key in unknown:
         del (values["data"][inside[1]] if inside else values)[str(key)]

@@ -19,15 +19,21 @@ class Problems:
     places: dict[KeyPath, str] = field(default_factory=dict)  # such as ("data", "news"): "data.yaml, line 3"
     found: dict[str, None] = field(default_factory=dict)  # an ordered set
     stages_unknown: bool = False  # if `schedule` is invalid, no list can be said to have the wrong length
+    written: dict[KeyPath, KeyPath] = field(default_factory=dict)  # the user's names for keys that were moved
+
+    def as_written(self, path: KeyPath) -> KeyPath:
+        moved = next((n for n in range(len(path), 0, -1) if path[:n] in self.written), 0)
+        return self.written.get(path[:moved], ()) + path[moved:]
 
     def add(self, path: KeyPath, message: str) -> None:
+        path = self.as_written(path)
         place = next((self.places[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.places), None)
         key = ".".join(str(part) for part in path if isinstance(part, str))
         self.found[": ".join(part for part in (place, key, message) if part)] = None
 
-    def add_invalid(self, error: ValidationError, known: Iterable[str] = ()) -> None:
+    def add_invalid(self, error: ValidationError, known: Iterable[str] = (), within: KeyPath = ()) -> None:
         """Add pydantic's findings. It reports each member of a union, of which the first that got furthest will do."""
-        details = [(tuple(part for part in each["loc"] if not _is_type_name(part)), each) for each in error.errors()]
+        details = [((*within, *(p for p in each["loc"] if not _is_type_name(p))), each) for each in error.errors()]
         seen = {path[:length] for path, _ in details for length in range(len(path))}
         for path, detail in details:
             message = detail["msg"].removeprefix("Value error, ").rstrip(".")
@@ -48,7 +54,8 @@ class Problems:
     def _place_of_check(self, path: KeyPath, message: str) -> str | None:
         """A check of several keys names them. Within a corpus, whose name says more, only a first word counts."""
         words = [word.strip("`:,.") for word in message.split()][: 1 if path else None]
-        return next((self.places[(*path, word)] for word in words if (*path, word) in self.places), None)
+        paths = (self.as_written((*path, word)) for word in words)
+        return next((self.places[each] for each in paths if each in self.places), None)
 
     def checked(self, kind: type[Model], values: Mapping[str, Any]) -> Model:
         """The options, or one error that lists every problem."""

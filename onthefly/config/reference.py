@@ -16,6 +16,7 @@ from pydantic.fields import FieldInfo
 
 from onthefly.chain import registry
 from onthefly.chain.transform import Transform
+from onthefly.config.directions import Directions
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig
 from onthefly.config.translation import TranslateOptions
@@ -42,6 +43,7 @@ class Section:
 
 def key_sections() -> Iterator[Section]:
     yield Section("A corpus", "The keys of one entry of `data`, beside options of its transforms.", _corpus_keys())
+    yield Section("Many directions", _summary(Directions), _all(Directions))
     keys = _all(Config)
     for group in Config.__mro__:
         own = {key: keys[key] for key in inspect.get_annotations(group) if key in keys}

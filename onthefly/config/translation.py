@@ -87,6 +87,10 @@ class TranslatorOptions(SearchOptions):
 
     transforms_from: str | None = None
     """The corpus of the training config whose transforms to apply. Needed if their tags or tokenizers differ."""
+    src_lang: str | None = None
+    """The language of the input. With `tgt_lang` it picks the tags that training used for these two."""
+    tgt_lang: str | None = None
+    """The language to translate into. Either may be left out if it makes no difference to the tags."""
     trust: Many[str] = Field([])
     """Your own transforms, as `file.py:function`, that the checkpoint may import."""
     gpu: Annotated[int, Field(ge=-1)] = -1
@@ -100,12 +104,18 @@ class TranslatorOptions(SearchOptions):
     def on_gpu(self) -> bool:
         return self.device == "cuda" if self.device else self.gpu >= 0
 
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if self.transforms_from and (self.src_lang or self.tgt_lang):
+            raise ValueError("transforms_from and the languages both choose the tags. Give only one of them")
+        return self
+
 
 class TranslateOptions(TranslatorOptions):
     """Every key of `onthefly translate`."""
 
     model: Annotated[Many[PathText], Field(min_length=1)]
-    """The checkpoint. Several with the same vocabularies are an ensemble."""
+    """The checkpoint. Several are an ensemble, and their vocabularies may differ only in tags."""
     src: PathText = "-"
     """The raw text to translate, compressed or not. `-` is standard input."""
     output: PathText | None = None

@@ -91,6 +91,8 @@ def _read_extended(path: Path, children: list[Path], read: list[Path]) -> Docume
         beside = path.parent / expand(str(name))
         parent = _read_extended(beside if os.path.exists(beside) else expand(str(name)), [*children, path], read)
         parent.values.pop("save_model", None)  # two runs must not write to one place
+        if isinstance(training := parent.values.get("training"), dict):
+            training.pop("model_path", None)  # eole's name for it
         merged = Document(_merge(merged.values, parent.values), merged.places | parent.places)
     return Document(_merge(merged.values, own.values), merged.places | own.places)
 

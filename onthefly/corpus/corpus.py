@@ -90,14 +90,17 @@ class Corpus:
     def __init__(
         self, name: str, shards: dict[str, list[Shard]], files: CorpusFiles, cache: Cache, remaker: Remaker
     ) -> None:
-        self.name, self._fields, self._cache = name, list(files.fields), cache
+        self.name, self._fields, self._cache = name, files.field_names, cache
         self.window = files.shuffle_shards
+        numbers = {"path_align": 0, "path_sco": 1}
         self._sets = [
-            ShardSet(found, len(self._fields) * (key != "path_align"), bool(self.window), partial(remaker, key))
+            ShardSet(found, numbers.get(key, len(files.fields)), bool(self.window), partial(remaker, key))
             for key, found in shards.items()
         ]
         self._fetcher = Fetcher(self._sets) if self.window else None
-        self._columns = [Column(found, side) for found in shards.values() for side in range(found[0].sides)]
+        self._scores = shards.get("path_sco", [])  # these come last, and hold no text
+        texts = list(shards.values())[: len(shards) - bool(self._scores)]
+        self._columns = [Column(found, side) for found in texts for side in range(found[0].sides)]
         self._shards = self._columns[0].shards
         self.firsts = offsets_of(np.array([shard.size for shard in self._shards]))  # each shard's row, and the end
         self._tables: dict[str, Entry] = {}
@@ -186,7 +189,8 @@ class Corpus:
         if later:
             later.checks.setdefault(self._check, []).append(by_shard.used)
         texts, flags, numbers = zip(*(shards.read(by_shard, check=not later) for shards in self._sets), strict=True)
-        return Cells([text for sides in texts for text in sides], np.bitwise_or.reduce(flags), numbers[0])
+        columns = [text for sides in texts for text in sides][: len(self._columns)]
+        return Cells(columns, np.bitwise_or.reduce(flags), np.hstack(numbers) if self._scores else numbers[0])
 
     def _read_sample(self, rows: Array) -> Cells:
         subject = ("sample", self.raw_digest, xxhash.xxh3_128_hexdigest(np.asarray(rows, np.int64).tobytes()))
@@ -212,7 +216,7 @@ class Corpus:
 
     def _link_fault(self, row: int) -> str:
         src, tgt, links = self._read_cells(np.array([row])).texts
-        return f"{self._where(row, self._sets[-1])}: {explain(links, src, tgt)}"
+        return f"{self._where(row, self._sets[-1 - bool(self._scores)])}: {explain(links, src, tgt)}"
 
     def _where(self, row: int, shards: ShardSet) -> str:
         shard = int(np.searchsorted(self.firsts, row, side="right")) - 1
@@ -225,6 +229,7 @@ class Corpus:
             for column, found in zip(self._columns, notes, strict=True)
         ]
         numbers = [(self._fields, note["numbers_digest"]) for note in notes[0] if self._fields]
+        numbers += [(shard.entry.notes["bad"], shard.entry.notes["numbers_digest"]) for shard in self._scores]
         return xxhash.xxh3_128_hexdigest(ascii((content, numbers)).encode())
 
 

@@ -18,7 +18,8 @@ def layout_of(corpus: Corpus) -> Hashable | None:
     if corpus.window or (misaligned and misaligned.span("table")[1]):
         return None
     flattening = corpus.raw_digest != corpus.digest, corpus._shards[0].entry.notes["running"]
-    return tuple(shards.shards[0].sides for shards in corpus._sets), tuple(corpus._fields), flattening
+    sides = tuple(shards.shards[0].sides for shards in corpus._sets)
+    return sides, bool(corpus._scores), tuple(corpus._fields), flattening
 
 
 class JointCorpus(Corpus):

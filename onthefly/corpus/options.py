@@ -22,6 +22,7 @@ from onthefly.corpus.formats.format import Format, Paths, PathText
 from onthefly.options import Options
 
 BadLines = Literal["error", "skip"]
+SCORE = "sco"  # the field of `path_sco`
 
 
 def _in_bytes(size: Any) -> Any:
@@ -56,6 +57,9 @@ class CorpusFiles(Options, extra="allow"):
 
     path_align: Paths | None = None
     """Word alignments, line-parallel to the corpus: `i-j` links source word `i` to target word `j`, both from 0."""
+    path_sco: Paths | None = None
+    """A number for each line, line-parallel to the corpus, which becomes its field `sco`. Whatever follows a tab is
+    ignored."""
     max_lines: PositiveInt | None = None
     """Take only this many lines from the start. The rest is not indexed."""
     bad_lines: BadLines | None = None
@@ -89,6 +93,11 @@ class CorpusFiles(Options, extra="allow"):
     @property
     def aligned(self) -> bool:
         return self.path_align is not None or self.align_column is not None
+
+    @property
+    def field_names(self) -> list[str]:
+        """The names of the numbers that each line has."""
+        return [*self.fields, *[SCORE] * bool(self.path_sco)]
 
     def __getattr__(self, key: str) -> Any:
         try:
@@ -131,4 +140,6 @@ class CorpusFiles(Options, extra="allow"):
             raise ValueError("path_align needs a corpus with a source and a target side")
         if files.path_align and files.align_column is not None:
             raise ValueError("path_align and align_column both give alignments. Remove one")
+        if files.path_sco and SCORE in files.fields:
+            raise ValueError(f"path_sco and fields both give {SCORE}. Remove one")
         return files

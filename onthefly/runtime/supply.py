@@ -127,7 +127,7 @@ def _facts(plan: Plan) -> dict[str, Any]:
     return {
         **fingerprint(plan),
         **{key: getattr(config, key) for key in ("device", "gpu_backend", "rank_timeout", "dynamic_dict")},
-        "fields": {name: corpus.fields for name, corpus in config.data.items()},
+        "fields": {name: [corpus.fields, bool(corpus.path_sco)] for name, corpus in config.data.items()},
         "whether bucket_size is set": "bucket_size" in config.model_fields_set,
     }
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from onthefly.chain.step import Step, frame_of
 from onthefly.chain.tally import Tally
 from onthefly.chain.text import from_bytes, is_text, tag
 from onthefly.chain.transform import Context
-from onthefly.config.chains import listed, steps_of
+from onthefly.config.chains import languages_of, listed, steps_of
 from onthefly.config.problems import suggest
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError
@@ -52,6 +53,7 @@ class Codec:
         context = Context(
             "translate", self._symbols, assets, UNSEGMENTED, vocabs, has_target=False, specials=config.default_specials
         )
+        context = replace(context, start_token=config.decoder_start_token, language_model=not config.has_target)
         steps = _trusted_steps(config, name, trusted, stage)
         self._chain = Chain(name, steps, context)
         self.keeps_whitespace = self._chain.keeps_whitespace
@@ -114,23 +116,31 @@ def _trusted_steps(config: Config, corpus: str, trusted: Collection[str], stage:
     return steps_of(config, corpus, stage % config.stages)
 
 
+def treatment(config: Config, corpus: str, trusted: Collection[str]) -> str:
+    """It is equal for corpora that treat text alike in translation."""
+    found, swapped = [], False
+    for step in reversed(_trusted_steps(config, corpus, trusted)):
+        if step.kind.swaps_sides:
+            swapped = not swapped
+        elif "translate" in RUNS_IN[step.kind.when]:
+            found.append((step.name, _fixed_options(step, swapped)))
+    return repr(found)
+
+
+def tags_of(config: Config, corpus: str, trusted: Collection[str]) -> set[str]:
+    """The tokens that the transforms of a corpus reserve, leaving out noise."""
+    steps = [step for step in _trusted_steps(config, corpus, trusted) if "translate" in RUNS_IN[step.kind.when]]
+    return {token for step in steps for token in step.kind.reserves(step.options)}
+
+
 def _only_choice(config: Config, trusted: Collection[str]) -> str:
     """Any training corpus, if they all treat text alike in translation."""
-
-    def treatment(name: str) -> str:
-        found, swapped = [], False
-        for step in reversed(_trusted_steps(config, name, trusted)):
-            if step.kind.swaps_sides:
-                swapped = not swapped
-            elif "translate" in RUNS_IN[step.kind.when]:
-                found.append((step.name, _fixed_options(step, swapped)))
-        return repr(found)
-
     names = config.names("train")
-    if len({treatment(name) for name in names}) > 1:
+    if len({treatment(config, name, trusted) for name in names}) > 1:
+        has_languages = len({languages_of(config, name) for name in names}) > 1
         raise ConfigError(
-            "the model's corpora have different tags or tokenizers. Choose one with -transforms_from: "
-            + ", ".join(names)
+            f"the model's corpora have different tags or tokenizers. {'Give -src_lang and -tgt_lang. ' * has_languages}"
+            f"{'Or choose' if has_languages else 'Choose'} one with -transforms_from: {', '.join(names)}"
         )
     return names[0]
 

@@ -11,8 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from onthefly.config.translation import SearchOptions
 from onthefly.errors import DataError
-from onthefly.model.transformer import Sequences, Transformer
+from onthefly.model.transformer import Sequences
 from onthefly.tokens.vocabulary import Vocabulary, unspeakable
+from onthefly.translation.ensemble import Member
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,13 @@ class Rules:
 class Decoder:
     """Unfinished outputs, one in each row. At first row i belongs to request i."""
 
-    def __init__(self, models: Sequence[Transformer], requests: Sequence[Request], rules: Rules) -> None:
-        self.models, self.requests, self.rules = models, requests, rules
+    def __init__(self, members: Sequence[Member], requests: Sequence[Request], rules: Rules) -> None:
+        self.members, self.requests, self.rules = members, requests, rules
         self.options, self.eos, self.device = rules.options, rules.eos, rules.device
         self.tokens = torch.zeros(len(requests), 0, dtype=torch.long, device=self.device)  # [rows, length]
         self.limits = torch.tensor([request.limit for request in requests], device=self.device)  # [rows]
-        src = self._padded([request.src for request in requests]) if requests[0].src else None
-        self.states = [model.start(src) for model in models]
-        backwards = self._padded([request.prompt[::-1] for request in requests])  # so that padding ends up on the left
-        self.log_probs = self._read(backwards.ids.flip(1), backwards.segments.flip(1).bool())  # [rows, vocabulary]
+        self.states = [member.model.start(self._sources(member)) for member in members]
+        self.log_probs = self._read([self._prompts(member) for member in members])  # [rows, vocabulary]
 
     @property
     def length(self) -> int:
@@ -87,11 +86,23 @@ class Decoder:
         for state in self.states:
             state.reorder(rows, same_requests)
         self.tokens, self.limits = torch.cat([self.tokens[rows], tokens[:, None]], dim=1), self.limits[rows]
-        self.log_probs = self._read(tokens[:, None], None)
+        self.log_probs = self._read([(member.tgt.tokens(tokens[:, None]), None) for member in self.members])
 
-    def _read(self, ids: Tensor, present: Tensor | None) -> Tensor:
-        pairs = zip(self.models, self.states, strict=True)
-        log_probs = self._mean([model.step(ids, state, present).log_softmax(-1) for model, state in pairs])
+    def _sources(self, member: Member) -> Sequences | None:
+        return self._padded([member.src.row(each.src) for each in self.requests]) if self.requests[0].src else None
+
+    def _prompts(self, member: Member) -> tuple[Tensor, Tensor]:
+        """Padded on the left, and where they are not padding."""
+        backwards = self._padded([member.tgt.row(request.prompt)[::-1] for request in self.requests])
+        return backwards.ids.flip(1), backwards.segments.flip(1).bool()
+
+    def _read(self, inputs: Sequence[tuple[Tensor, Tensor | None]]) -> Tensor:
+        """Give each member its ids, with a mask if they are padded."""
+        each = [
+            member.tgt.scores(member.model.step(ids, state, present).log_softmax(-1))
+            for member, state, (ids, present) in zip(self.members, self.states, inputs, strict=True)
+        ]
+        log_probs = self._mean(each)
         if log_probs[:, 0].isnan().any():
             raise DataError("the model's scores are not numbers. Use an earlier checkpoint, or -precision fp32.")
         return self.rules.apply(log_probs, self.tokens, self.limits)

@@ -55,6 +55,7 @@ def _translator(options: TranslateOptions) -> Translator:
 def _job(options: TranslateOptions, translator: Translator, head: InputBlock) -> dict[str, Any]:
     """What must be the same for one run to continue another's output. Files may move, and batches may change."""
     keys = {*SearchOptions.model_fields, "transforms_from", "with_score", "shard"} - {"batch_size", "batch_type"}
+    keys |= {key for key in ("src_lang", "tgt_lang") if getattr(options, key)}
     first_line = xxhash.xxh3_64_hexdigest(b"".join(head.lines[:1]).removesuffix(b"\r"))
     return options.model_dump(mode="json", include=keys) | {"model": translator.digest(), "input": first_line}
 

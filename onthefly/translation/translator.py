@@ -23,11 +23,12 @@ from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.translation.beam import beam_search
 from onthefly.translation.codec import Codec
 from onthefly.translation.decoder import Decoder, Hypothesis, Request, Rules
+from onthefly.translation.ensemble import CheckpointPath, Ensemble, Member
+from onthefly.translation.languages import corpus_for
 from onthefly.translation.sampling import sample
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
-CheckpointPath = str | os.PathLike[str]
 HALF_PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 LINE_BREAK, SURROGATE = re.compile("[\r\n]"), re.compile("[\ud800-\udfff]")
 
@@ -48,23 +49,26 @@ class Translator:
     def __init__(self, checkpoint: CheckpointPath | Sequence[CheckpointPath], **options: Any) -> None:
         settings = Problems().checked(TranslatorOptions, options)
         device = _device(settings)
-        checkpoints = _ensemble([checkpoint] if isinstance(checkpoint, str | os.PathLike) else checkpoint)
-        first = checkpoints[0]
-        codec = Codec(first.config, first.vocabs, first.assets, settings.transforms_from, settings.trust)
-        self._assemble([each.model(device) for each in checkpoints], codec, first.vocabs, settings)
+        ensemble = Ensemble([checkpoint] if isinstance(checkpoint, str | os.PathLike) else checkpoint)
+        leader, vocabs = ensemble.leader(settings.transforms_from), ensemble.vocabs
+        config, corpus = corpus_for(leader.config, Pair(settings.src_lang, settings.tgt_lang), settings.trust)
+        codec = Codec(config, vocabs, leader.assets, corpus or settings.transforms_from, settings.trust)
+        members = [Member.of(each.model(device), each.vocabs, vocabs) for each in ensemble.checkpoints]
+        self._assemble(members, codec, vocabs, settings)
 
     @classmethod
     def from_parts(cls, model: Transformer, codec: Codec, vocabs: Pair[Vocabulary], **options: Any) -> "Translator":
         """A translator for a model in training, which it leaves as it finds it."""
         translator = cls.__new__(cls)
-        translator._assemble([model], codec, vocabs, Problems().checked(TranslatorOptions, options))
+        translator._assemble([Member.of(model, vocabs, vocabs)], codec, vocabs, Problems().checked(TranslatorOptions, options))
         return translator
 
     def _assemble(
-        self, models: list[Transformer], codec: Codec, vocabs: Pair[Vocabulary], options: TranslatorOptions
+        self, members: list[Member], codec: Codec, vocabs: Pair[Vocabulary], options: TranslatorOptions
     ) -> None:
-        self._models, self._codec, self._vocabulary, self.options = models, codec, vocabs.tgt, options
-        self._device = models[0].generator.weight.device
+        self._members, self._codec, self._vocabulary, self.options = members, codec, vocabs.tgt, options
+        self._models = [member.model for member in members]
+        self._device = self._models[0].generator.weight.device
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """One translation for each line, in order."""
@@ -114,7 +118,7 @@ class Translator:
         search, rules = sample if options.samples else beam_search, Rules(options, self._vocabulary, self._device)
         with self._evaluating():
             for batch in _batches(requests, options):
-                results = search(Decoder(self._models, batch, rules))
+                results = search(Decoder(self._members, batch, rules))
                 found.update(zip((request.line for request in batch), results, strict=True))
         return found
 
@@ -156,17 +160,6 @@ def _device(options: TranslatorOptions) -> torch.device:
             f"GPU {number} was asked for, but torch finds {counted(count, 'CUDA device')} here. Use -device cpu."
         )
     return torch.device("cuda", number)
-
-
-def _ensemble(paths: Sequence[CheckpointPath]) -> list[Checkpoint]:
-    if not paths:
-        raise ConfigError("the list of checkpoints is empty. Give at least one.")
-    checkpoints = [Checkpoint.read(path) for path in paths]
-    kinds = [(each.config.model_task, each.vocabs.src.tokens, each.vocabs.tgt.tokens) for each in checkpoints]
-    for path, kind in zip(paths, kinds, strict=True):
-        if kind != kinds[0]:
-            raise DataError(f"{paths[0]} and {path} differ in task or vocabulary. An ensemble must share both.")
-    return checkpoints
 
 
 def _checked_lines(lines: Iterable[str], first_line: int) -> list[str]:

@@ -27,6 +27,7 @@ EXTRAS = {
     "onmt_tokenize": "pyonmttok",
     "pretokenize": "pyonmttok",
     "huggingface": "tokenizers",
+    "huggingface_tokenize": "tokenizers",
 }
 ONE_SIDED = {"duplicate_mono", "morfessor_em_taboo", "morfessor_em_taboo_reordered", "taboo"}
 SCRIPT = """

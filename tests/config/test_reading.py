@@ -111,7 +111,6 @@ def test_a_bad_corpus_does_not_hide_other_problems(load):
         (DATA + "transforms: [reverse, docify]\n", "must come first"),
         (DATA + "transforms: [fuzzymatch]\n", "does not have OpenNMT-py's fuzzymatch"),
         (DATA + "x: !!python/object/apply:os.getcwd []\n", "not supported"),
-        (DATA + "training: {batch_size: 1}\n", "an eole config"),
         ("data: demo/prefix\n", "OpenNMT-py 1.x"),
         ("meta: {}\ntasks: {}\ninputs: {}\n", "dynamicdata prototype"),
         ("datasets: {a: b}\nstages: [start]\n", "OpusTrainer"),

@@ -81,8 +81,6 @@ def is_opennmt_key(key: str) -> bool:
 
 
 def refuse_other_formats(values: Mapping[str, Any], name: str) -> None:
-    if any(isinstance(values.get(key), Mapping) for key in ("training", "model", "transforms_configs")):
-        raise ConfigError(f"{name} is an eole config, with nested blocks. onthefly reads flat keys: {GUIDE}")
     if "tasks" in values and ("meta" in values or "inputs" in values):
         raise ConfigError(f"{name} is a data config of the dynamicdata prototype. {GUIDE}")
     if isinstance(values.get("data"), str) or values.keys() & {"train_src", "data_config"}:

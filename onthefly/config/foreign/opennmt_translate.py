@@ -79,7 +79,8 @@ def _without_training_keys(values: Mapping[str, Any], known: Collection[str]) ->
 def _transform_keys() -> set[str]:
     from onthefly.chain.registry import built_in
 
-    return {"transforms", "src_subword_type"}.union(*(kind.Options.model_fields for kind in built_in().values()))
+    keys = {"transforms", "src_subword_type"}.union(*(kind.Options.model_fields for kind in built_in().values()))
+    return keys - {"src_lang", "tgt_lang"}
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -16,6 +16,7 @@ from onthefly.corpus.cache.names import COUNTS
 from onthefly.corpus.formats.format import FileFormat, InlineFormat, LineFormat
 from onthefly.corpus.index.opening import OpenSource
 from onthefly.corpus.index.scan import scan
+from onthefly.corpus.index.scores import Scores
 from onthefly.corpus.index.shard import Shard, bad_line, same_lines
 from onthefly.corpus.index.writer import ShardWriter
 from onthefly.corpus.options import CorpusFiles, ReadOptions
@@ -44,7 +45,7 @@ class Indexer:
         self.cache, self._finder = finder.cache, finder
         self.strict = (files.bad_lines or options.bad_lines) == "error"
         self._format = files.format.inheriting(options.model_extra or {})
-        self._numbers, self._links = len(files.fields), files.path_align
+        self._numbers, self._links, self._scores = len(files.fields), files.path_align, files.path_sco
         self._most_lines, self._longest = files.max_lines, options.max_line_bytes
         self._passing = files.shuffle_shards is not None
         self._only_cached = False
@@ -65,6 +66,7 @@ class Indexer:
             case _:
                 raise TypeError(f"the format {format.key} must be a FileFormat, a LineFormat or an InlineFormat")
         sources |= {"path_align": self._one_by_one(self._links)} if self._links else {}
+        sources |= {Scores.key: self._one_by_one(self._scores)} if self._scores else {}
         _check_counts({key: [one[0].label if one else key for one in found] for key, found in sources.items()})
         return {
             key: [Part(key, place, one, self._most_lines) for place, one in enumerate(found)]
@@ -91,6 +93,8 @@ class Indexer:
         return shards
 
     def index(self, part: Part) -> Shard:
+        if part.key == Scores.key:
+            return self._records(Scores(), part.sources[0], part.wanted)
         match format := self._format:
             case FileFormat(files_are_documents=False) if part.key != "path_align":
                 return self._records(format, part.sources[0], part.wanted)
@@ -140,7 +144,8 @@ class Indexer:
     def _records(self, format: FileFormat, source: ByteSource, wanted: int | None) -> Shard:
         def write(writer: EntryWriter) -> None:
             writer.expect(0 if wanted else source.size // 4)  # the fields that are left out need no room
-            shard = self._record_writer(writer)
+            is_scores = isinstance(format, Scores)
+            shard = ShardWriter(writer, self.strict, numbers=1) if is_scores else self._record_writer(writer)
             OpenSource(self._finder, source, self._longest, wanted, writer).write_to(shard, format)
             source.check()
             shard.finish()

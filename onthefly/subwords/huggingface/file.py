@@ -109,7 +109,7 @@ class TokenizerFile:
         hints = {role: [named.get(key)] for role, key in CONFIG_KEYS.items()}
         hints[UNK] = [unknown, *USUAL[UNK], *hints[UNK]]
         hints[PAD].append(padding and padding["pad_token"])
-        framing = dict(zip((BOS, EOS), _frame(self.spec.get("post_processor")), strict=True))
+        framing = dict(zip((BOS, EOS), frame(self.spec.get("post_processor")), strict=True))
         found: dict[str, int] = {}
         for role, stand_in in ((EOS, None), (PAD, EOS), (BOS, PAD), (UNK, EOS)):
             candidates = filter(None, chain(hints[role], USUAL[role], framing.get(role, ())))
@@ -150,7 +150,7 @@ def _pre_tokenizers(spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield from first.get("pretokenizers", ())
 
 
-def _frame(processor: dict[str, Any] | None) -> tuple[list[str], list[str]]:
+def frame(processor: dict[str, Any] | None) -> tuple[list[str], list[str]]:
     """The tokens that a post-processor puts before and after a text."""
     before: list[str] = []
     after: list[str] = []

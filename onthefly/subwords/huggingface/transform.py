@@ -43,13 +43,13 @@ class HuggingFace(Tokenizer):
 
     @classmethod
     def own_vocabulary(cls, options: Any, assets: Assets, side: SideName) -> Vocabulary | None:
-        return _file(options, assets, side).vocabulary
+        return tokenizer_file(options, assets, side).vocabulary
 
     @classmethod
     def revision(cls, options: Any, assets: Assets) -> Any:
         """What the files beside `tokenizer.json` change."""
         found: list[Any] = []
-        for file in (_file(options, assets, side) for side in SIDES):
+        for file in (tokenizer_file(options, assets, side) for side in SIDES):
             ids, usual = ((each.pad, each.bos, each.eos) for each in (file.vocabulary, file.by_usual_names))
             found += [ids] * (ids != usual)
             found += [file.templates, file.named] * bool(file.templates and cls.keeps_whitespace(options))
@@ -59,7 +59,7 @@ class HuggingFace(Tokenizer):
         return super().model_path(side) or super().model_path("src")
 
     def segmenter(self, side: SideName) -> Segmenter:
-        file, context = _file(self.options, self.context.assets, side), self.context
+        file, context = tokenizer_file(self.options, self.context.assets, side), self.context
         as_text = frozenset(self._as_text(file))
         model = context.shared((HuggingFace, file.name, as_text), lambda: HuggingFaceModel(context, file, as_text))
         nbest, alpha = self.nbest(side), self.alpha(side)
@@ -80,15 +80,15 @@ class HuggingFace(Tokenizer):
         return HuggingFaceSegmenter(model, context.templated, dropout=alpha)
 
     def spells_out(self, token: str) -> bool:
-        return is_plain_word(_file(self.options, self.context.assets, "src"), token)
+        return is_plain_word(tokenizer_file(self.options, self.context.assets, "src"), token)
 
     def is_tag(self, token: str) -> bool:
         """The tokenizer finds its own tokens, wherever they stand."""
-        return is_marker(token) and token != UNK and token not in _file(self.options, self.context.assets, "src").added
+        return is_marker(token) and token != UNK and token not in tokenizer_file(self.options, self.context.assets, "src").added
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         for side in sides_of(self.context.has_target) if self.context.on_text and not self.context.templated else ():
-            file, text = _file(self.options, self.context.assets, side), chunk.side(side).values.tobytes()
+            file, text = tokenizer_file(self.options, self.context.assets, side), chunk.side(side).values.tobytes()
             for token in {each.tokens[each.eos] for each in (file.vocabulary, file.by_usual_names)}:
                 if is_marker(token) and token in file.added and token not in self.context.specials:
                     self.context.counts[TYPED + token] += text.count(token.encode())
@@ -127,7 +127,7 @@ class HuggingFaceSegmenter(Segmenter):
         return pieces if self.nbest == 1 else self.model.resampled(pieces, random, self.nbest, self.alpha, self.masked)
 
 
-def _file(options: Any, assets: Assets, side: SideName) -> TokenizerFile:
+def tokenizer_file(options: Any, assets: Assets, side: SideName) -> TokenizerFile:
     if not options.src_subword_model:
         raise ConfigError("the transform huggingface needs a tokenizer. Set src_subword_model.")
     return TokenizerFile.of(assets, getattr(options, f"{side}_subword_model") or options.src_subword_model)

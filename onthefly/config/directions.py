@@ -1,0 +1,186 @@
+"""One entry of `data` that stands for many directions of translation."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import combinations
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+
+from onthefly.config.chains import StepFinder, languages_of
+from onthefly.config.checks import options_of
+from onthefly.config.problems import KeyPath, Problems
+from onthefly.config.schema import Config
+from onthefly.config.stream import CorpusConfig, transform_names
+from onthefly.corpus.formats import table
+from onthefly.options import Many, Options
+
+log = logging.getLogger(__name__)
+LANGUAGE = re.compile(r"(?<![{$])\{(src|tgt)_lang\}")
+Code = Annotated[str, Field(pattern=r"^[^\s{},]+$")]
+
+
+def _split(pair: Any) -> Any:
+    if isinstance(pair, str) and pair.count("-") != 1:
+        raise ValueError(f'"{pair}" is not two languages with one - between them. Write en-de, or [en, zh-TW]')
+    return pair.split("-") if isinstance(pair, str) else pair
+
+
+class Directions(Options):
+    """With these keys an entry of `data` stands for a corpus `NAME-SRC-TGT` in each direction. `{src_lang}` and
+    `{tgt_lang}` in its other keys are filled in: in those of its files by the pair, and in options by the direction.
+    """
+
+    languages: Many[Code] = Field([])
+    """Each two of these are a pair, the earlier one first, and it is used in both directions."""
+    pivot: Code | None = None
+    """Pair each of `languages` only with this language, which comes first."""
+    pairs: Many[Annotated[tuple[Code, Code], BeforeValidator(_split)]] = Field([])
+    """In place of `languages`, pairs as their files are named: `[en-de, fr-en, [en, zh-TW]]`."""
+    both_directions: bool | None = None
+    """Also read each pair's files the other way round. The default is true for `languages` and false for `pairs`."""
+    valid: dict[str, Any] | None = None
+    """The files of a validation set `NAME-valid-SRC-TGT` for each direction, and any other keys that differ. It
+    inherits the languages, the transforms, their options and those of the format."""
+
+    @model_validator(mode="after")
+    def _check_languages(self) -> Self:
+        if bool(self.languages) == bool(self.pairs) or (self.pivot and self.pairs):
+            raise ValueError("give either languages, with or without a pivot, or pairs")
+        found = [pair[::-1] if reverse else pair for pair, reverse in self.each()]
+        if not found:
+            raise ValueError("languages needs two, or one beside the pivot. Add one")
+        seen = set()
+        for src, tgt in found:
+            if (src, tgt) in seen:
+                raise ValueError(f"{src}-{tgt} comes twice. Name each language or pair once")
+            seen.add((src, tgt))
+        return self
+
+    def each(self) -> Iterator[tuple[tuple[str, str], bool]]:
+        """For each direction, its pair and whether that is reversed."""
+        with_pivot = [(self.pivot or "", other) for other in self.languages if other != self.pivot]
+        both = bool(self.languages) if self.both_directions is None else self.both_directions
+        for pair in self.pairs or (with_pivot if self.pivot else combinations(self.languages, 2)):
+            yield pair, False
+            if both:
+                yield pair, True
+
+
+def expanded(values: dict[str, Any], problems: Problems) -> dict[str, Any]:
+    """With a corpus for each direction. `problems` learns from which entry each came."""
+    if not isinstance(data := values.get("data"), dict):
+        return values
+    many = [name for name, entry in data.items() if isinstance(entry, dict) and entry.keys() & Directions.model_fields]
+    names = transform_names(values) if many else {}
+    # A user's transform may have an option that is called like one of these keys.
+    many = [name for name in many if data[name].keys() & Directions.model_fields.keys() - options_of(names[name])]
+    if not many:
+        return values
+    _refuse_top_level_patterns({key: value for key, value in values.items() if key != "data"}, (), problems)
+    corpora = {name: entry for name, entry in data.items() if name not in many}
+    for name in many:
+        entry = ({"split": "valid"} if name == "valid" else {}) | data[name]
+        for new, path, keys in _corpora(name, entry, ("data", name), _is_true(values.get("reverse")), problems):
+            if corpora.setdefault(new, keys) is not keys:
+                problems.add(path, f'it makes a corpus "{new}", which exists already. Rename one of them.')
+            else:
+                problems.written["data", new] = path
+    return values | {"data": corpora}
+
+
+def _corpora(
+    name: str, entry: dict[str, Any], path: KeyPath, all_reversed: bool, problems: Problems
+) -> Iterator[tuple[str, KeyPath, dict[str, Any]]]:
+    own = {key: value for key, value in entry.items() if key in Directions.model_fields}
+    keys = {key: value for key, value in entry.items() if key not in own}
+    try:
+        directions = Directions.model_validate(own)
+    except ValidationError as error:
+        problems.add_invalid(error, within=path)
+        yield name, path, keys
+        return
+    for key in sorted(keys.keys() & {"src_lang", "tgt_lang", "reverse"}):
+        problems.add((*path, key), "each direction has its own. Remove it.")
+    _check_files(keys, {pair for pair, _ in directions.each()}, path, problems)
+    for pair, reverse in directions.each():
+        corpus = _corpus(keys, pair, pair[::-1] if reverse != all_reversed else pair)
+        yield "-".join([name, *(pair[::-1] if reverse else pair)]), path, corpus | ({"reverse": True} if reverse else {})
+    if directions.valid is not None:
+        inherited = _for_validation(entry, directions.valid)
+        yield from _corpora(f"{name}-valid", inherited, (*path, "valid"), all_reversed, problems)
+
+
+def _corpus(keys: Mapping[str, Any], pair: tuple[str, str], direction: tuple[str, str]) -> dict[str, Any]:
+    of_files = CorpusConfig.known_keys() - {"transforms"}
+    filled = {key: _filled(value, pair if key in of_files else direction) for key, value in keys.items()}
+    return filled | {"src_lang": pair[0], "tgt_lang": pair[1]}
+
+
+def _filled(value: Any, languages: tuple[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _filled(item, languages) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, languages) for item in value]
+    return LANGUAGE.sub(lambda found: languages[found[1] == "tgt"], value) if isinstance(value, str) else value
+
+
+def _for_validation(entry: Mapping[str, Any], valid: dict[str, Any]) -> dict[str, Any]:
+    """The entry of the validation sets. What says which lines are drawn, and how often, is not inherited."""
+    left_out = {"valid", *table.formats(), "path_tgt", *CorpusConfig.model_fields} - {"transforms", "bad_lines"}
+    if entry.keys() & table.formats() != valid.keys() & table.formats():
+        left_out |= table.owners().keys()
+    if "pairs" in valid:
+        left_out |= {"languages", "pivot"}
+    if "languages" in valid:
+        left_out |= {"pairs"}
+    return {key: value for key, value in entry.items() if key not in left_out} | {"split": "valid"} | valid
+
+
+def _check_files(keys: Mapping[str, Any], pairs: set[tuple[str, str]], path: KeyPath, problems: Problems) -> None:
+    """Two pairs must not read the same text, unless the format itself picks languages out of it."""
+    formats = [kind for key, kind in table.formats().items() if key in keys]
+    if len(formats) != 1 or formats[0].borrowed:
+        return
+    files = {key: value for key, value in keys.items() if key in formats[0].model_fields and isinstance(value, str | list)}
+    seen: dict[str, tuple[str, str]] = {}
+    for pair in sorted(pairs):
+        if (other := seen.setdefault(repr(_filled(files, pair)), pair)) != pair:
+            remedy = "Put {src_lang} and {tgt_lang} in the paths or the fields."
+            problems.add(path, f"{'-'.join(other)} and {'-'.join(pair)} would read the same text. {remedy}")
+            return
+
+
+def _refuse_top_level_patterns(value: Any, path: KeyPath, problems: Problems) -> None:
+    """There a tag would not be filled in, and all directions would get the same one."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_top_level_patterns(item, (*path, key), problems)
+    elif isinstance(value, str) and str(path[-1]).endswith(("prefix", "suffix")) and LANGUAGE.search(value):
+        problems.add(path, "languages are filled in only on an entry of data. Move it there.")
+
+
+def _is_true(value: Any) -> bool:
+    with suppress(ValidationError):  # which the schema reports
+        return TypeAdapter(bool).validate_python(value)
+    return False
+
+
+def warn_of_missing_tags(config: Config) -> None:
+    """A model cannot learn to translate one language into two if nothing in an example says into which."""
+    targets: dict[str, dict[str, str]] = {}
+    for name in config.names("train"):
+        if all(languages := languages_of(config, name)):
+            targets.setdefault(languages.src, {})[languages.tgt] = name
+    finder = StepFinder(config)
+    for corpora in targets.values():
+        if len(names := list(corpora.values())[:2]) < 2:
+            continue
+        chains = [finder.in_stage(name, 0)[0] for name in names]
+        tags = [[tag for step in steps for tag in step.kind.reserves(step.options)] for steps in chains]
+        if tags[0] == tags[1] and not any(step.is_users or step.kind.fills_template for step in chains[0]):
+            message = 'No tag tells the target language of "%s" from that of "%s". Add the transform lang_prefix_both.'
+            log.warning(message, *names)
+            return
