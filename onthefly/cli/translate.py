@@ -15,6 +15,8 @@ common keys:
                         several outputs for each line, and their scores
   -random_sampling_topk K, -random_sampling_topp P
                         sample in place of beam search
+  -src_lang L, -tgt_lang L
+                        the languages, for a model that has several
   -transforms_from CORPUS
                         whose tags and tokenizer to use, if the corpora differ
   -trust FILE.py:NAME   a transform of your own that may be imported

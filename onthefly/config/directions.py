@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from onthefly.config.chains import StepFinder, languages_of
+from onthefly.config.chains import MODEL_OPTIONS, StepFinder, languages_of
 from onthefly.config.checks import options_of
 from onthefly.config.problems import KeyPath, Problems
 from onthefly.config.schema import Config
@@ -106,25 +106,28 @@ def _corpora(
         problems.add((*path, key), "each direction has its own. Remove it.")
     _check_files(keys, {pair for pair, _ in directions.each()}, path, problems)
     for pair, reverse in directions.each():
-        corpus = _corpus(keys, pair, pair[::-1] if reverse != all_reversed else pair)
-        yield "-".join([name, *(pair[::-1] if reverse else pair)]), path, corpus | ({"reverse": True} if reverse else {})
+        yield "-".join([name, *(pair[::-1] if reverse else pair)]), path, _corpus(keys, pair, reverse, all_reversed)
     if directions.valid is not None:
         inherited = _for_validation(entry, directions.valid)
         yield from _corpora(f"{name}-valid", inherited, (*path, "valid"), all_reversed, problems)
 
 
-def _corpus(keys: Mapping[str, Any], pair: tuple[str, str], direction: tuple[str, str]) -> dict[str, Any]:
-    of_files = CorpusConfig.known_keys() - {"transforms"}
-    filled = {key: _filled(value, pair if key in of_files else direction) for key, value in keys.items()}
-    return filled | {"src_lang": pair[0], "tgt_lang": pair[1]}
+def _corpus(keys: Mapping[str, Any], pair: tuple[str, str], reverse: bool, all_reversed: bool) -> dict[str, Any]:
+    of_files, direction = CorpusConfig.known_keys() - {"transforms"}, pair[::-1] if reverse else pair
+    files = _filled({key: value for key, value in keys.items() if key in of_files}, pair)
+    options = _filled({key: value for key, value in keys.items() if key not in of_files}, direction, all_reversed)
+    return files | options | {"src_lang": pair[0], "tgt_lang": pair[1]} | ({"reverse": True} if reverse else {})
 
 
-def _filled(value: Any, languages: tuple[str, str]) -> Any:
+def _filled(value: Any, languages: tuple[str, str], swapped: bool = False) -> Any:
+    """The top level's `reverse` has the languages `swapped`, but not in the subword models, which it swaps later."""
     if isinstance(value, dict):
-        return {key: _filled(item, languages) for key, item in value.items()}
+        return {key: _filled(item, languages, swapped and key[4:] not in MODEL_OPTIONS) for key, item in value.items()}
     if isinstance(value, list):
-        return [_filled(item, languages) for item in value]
-    return LANGUAGE.sub(lambda found: languages[found[1] == "tgt"], value) if isinstance(value, str) else value
+        return [_filled(item, languages, swapped) for item in value]
+    if isinstance(value, str):
+        return LANGUAGE.sub(lambda found: languages[(found[1] == "tgt") != swapped], value)
+    return value
 
 
 def _for_validation(entry: Mapping[str, Any], valid: dict[str, Any]) -> dict[str, Any]:
@@ -144,7 +147,9 @@ def _check_files(keys: Mapping[str, Any], pairs: set[tuple[str, str]], path: Key
     formats = [kind for key, kind in table.formats().items() if key in keys]
     if len(formats) != 1 or formats[0].borrowed:
         return
-    files = {key: value for key, value in keys.items() if key in formats[0].model_fields and isinstance(value, str | list)}
+    files = {
+        key: value for key, value in keys.items() if key in formats[0].model_fields and isinstance(value, str | list)
+    }
     seen: dict[str, tuple[str, str]] = {}
     for pair in sorted(pairs):
         if (other := seen.setdefault(repr(_filled(files, pair)), pair)) != pair:

@@ -147,7 +147,9 @@ def _without_unknown_keys(config: Config, unknown: dict[KeyPath, str], problems:
         for path, advice in unknown.items():
             problems.add(path, advice if "?" in advice else f"{advice} -allow_unknown_keys ignores it.")
         return config
-    log.warning("Ignoring unknown keys: %s", ", ".join(".".join(map(str, problems.as_written(path))) for path in unknown))
+    log.warning(
+        "Ignoring unknown keys: %s", ", ".join(".".join(map(str, problems.as_written(path))) for path in unknown)
+    )
     values = config.to_dict()
     for *inside, key in unknown:
         del (values["data"][inside[1]] if inside else values)[str(key)]

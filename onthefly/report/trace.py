@@ -140,7 +140,9 @@ class Tracer:
         text = text.swapped() if self.plan.config.is_reversed(name) else text
         corpus = self.plan.corpora[name]
         chunk = self.pipeline.from_text(self.pipeline.chains[name][self.stage], self.seed, text, rows + 1, epochs)
-        if self.plan.config.data[name].field_names:  # text has none, so it borrows those of the lines that it stands for
+        if self.plan.config.data[
+            name
+        ].field_names:  # text has none, so it borrows those of the lines that it stands for
             chunk = replace(chunk, fields=corpus.read(rows % corpus.size).fields)
         yield "read", chunk
         yield from self.pipeline.transform(name, self.stage, chunk, tally)

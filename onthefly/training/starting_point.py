@@ -149,7 +149,9 @@ def _check_model(config: Config, plan: Plan) -> None:
                 "start from. Set one of them."
             )
     if decay_method(config) in ("linear", "cosine") and not config.train_steps:
-        raise ConfigError(f"decay_method: {config.decay_method} falls to zero at train_steps, so train_steps cannot be 0.")
+        raise ConfigError(
+            f"decay_method: {config.decay_method} falls to zero at train_steps, so train_steps cannot be 0."
+        )
     if config.early_stopping and not (config.names("valid") and config.valid_steps):
         log.warning("early_stopping has no effect without a validation set and valid_steps")
     if not config.has_target and {*config.valid_metrics, *config.early_stopping_criteria} - {"ppl", "accuracy"}:

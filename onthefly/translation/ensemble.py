@@ -70,10 +70,14 @@ class Ensemble:
                 )
         self.vocabs = first.vocabs
         for each in self.checkpoints[1:]:
-            self.vocabs = Pair(*(own.with_reserved(other.reserved) for own, other in zip(self.vocabs, each.vocabs, strict=True)))
+            self.vocabs = Pair(
+                *(own.with_reserved(other.reserved) for own, other in zip(self.vocabs, each.vocabs, strict=True))
+            )
         for path, each in zip(paths, self.checkpoints, strict=True):
             if lacking := self._lacking(each):
-                log.warning("%s lacks %s, so it reads text without them and never writes them.", path, " ".join(lacking))
+                log.warning(
+                    "%s lacks %s, so it reads text without them and never writes them.", path, " ".join(lacking)
+                )
 
     def leader(self, corpus: str | None) -> Checkpoint:
         """The checkpoint whose transforms apply: the first with the most tags, among any that have this corpus."""
@@ -82,7 +86,9 @@ class Ensemble:
 
     def _lacking(self, checkpoint: Checkpoint) -> list[str]:
         sides = zip(self.vocabs, checkpoint.vocabs, strict=True)
-        return sorted({tag for common, own in sides for tag in common.reserved if tag in common.ids and tag not in own.ids})
+        return sorted(
+            {tag for common, own in sides for tag in common.reserved if tag in common.ids and tag not in own.ids}
+        )
 
 
 def _differ(first: Vocabulary, second: Vocabulary) -> bool:

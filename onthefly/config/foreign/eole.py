@@ -25,7 +25,7 @@ def flattened(values: dict[str, Any], problems: Problems) -> dict[str, Any]:
     if not any(isinstance(values.get(key), Mapping) for key in BLOCKS):
         return values
     reader = Reader(problems)
-    top = reader.block({key: value for key, value in values.items() if key not in BLOCKS}, ())
+    top = reader.block({key: value for key, value in values.items() if key not in BLOCKS}, (), ("position_encoding",))
     training = _training_keys(reader.block(values.get("training"), ("training",)), reader)
     has_checkpoint = bool(values.get("train_from", value_of(training, "train_from")))
     model = reader.block(values.get("model"), ("model",), keep=(POSITIONS,))
@@ -72,5 +72,7 @@ def _check_special_tokens(top: Block, from_tokenizer: bool, reader: Reader) -> N
 def _defaults(given: Mapping[str, Any], has_checkpoint: bool) -> dict[str, Any]:
     defaults = DEFAULTS | ({} if has_checkpoint else MODEL_DEFAULTS)
     if has_checkpoint:
-        log.warning("Unlike eole, train_from gives only the model and the optimizer. Name the transforms in the config.")
+        log.warning(
+            "Unlike eole, train_from gives only the model and the optimizer. Name the transforms in the config."
+        )
     return defaults | ({"param_init": 0} if given.get("param_init_glorot") in ON else {})

@@ -93,7 +93,9 @@ def corpus_keys(
 
 def _from_hub(keys: dict[str, Any], path: KeyPath, reader: Reader) -> dict[str, Any]:
     """eole's `hf://OWNER/DATASET[/SUBSET]/COLUMN`, as the Parquet files that the hub makes of each dataset."""
-    columns = {key: HUB_COLUMN.fullmatch(str(keys.pop(key))) for key in ("path_src", "path_tgt", "path_sco") if key in keys}
+    columns = {
+        key: HUB_COLUMN.fullmatch(str(keys.pop(key))) for key in ("path_src", "path_tgt", "path_sco") if key in keys
+    }
     source = columns["path_src"]
     assert source is not None
     keys["path_parquet"] = HUB_FILES.format(dataset=source["dataset"], subset=source["subset"] or "default")

@@ -40,7 +40,10 @@ def model_keys(model: Block, reader: Reader, has_checkpoint: bool) -> Block:
             reader.note(stack.pop(key, None), "eole takes them from model.embeddings")
     keys |= _stacks(model, None if "model_task" in keys else encoder, decoder, reader) | embeddings
     rename(keys, "mlp_activation_fn", "pos_ffn_activation_fn")
-    for key, theirs, ours in ("pos_ffn_activation_fn", "silu", "ungated-silu"), ("layer_norm", "standardFP32", "standard"):
+    for key, theirs, ours in (
+        ("pos_ffn_activation_fn", "silu", "ungated-silu"),
+        ("layer_norm", "standardFP32", "standard"),
+    ):
         if value_of(keys, key) == theirs:
             keys[key] = keys[key]._replace(value=ours)
     _check_attention(keys, reader)

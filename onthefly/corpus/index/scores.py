@@ -22,11 +22,13 @@ class Scores(FileFormat):
 
     key = "path_sco"
 
-    path_sco: list[str] = []
-
     @property
     def parallel(self) -> bool:
         return False
+
+    @property
+    def paths(self) -> dict[str, list[str]]:
+        return {}
 
     def records(self, file: OpenFile) -> Records:
         return map(_block, file.line_blocks(file.most_records))

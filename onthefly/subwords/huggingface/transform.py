@@ -84,7 +84,11 @@ class HuggingFace(Tokenizer):
 
     def is_tag(self, token: str) -> bool:
         """The tokenizer finds its own tokens, wherever they stand."""
-        return is_marker(token) and token != UNK and token not in tokenizer_file(self.options, self.context.assets, "src").added
+        return (
+            is_marker(token)
+            and token != UNK
+            and token not in tokenizer_file(self.options, self.context.assets, "src").added
+        )
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         for side in sides_of(self.context.has_target) if self.context.on_text and not self.context.templated else ():
