@@ -2,7 +2,7 @@
 #
 #   onthefly build_vocab -config examples/multilingual.yaml
 #   onthefly train -config examples/multilingual.yaml
-#   onthefly translate -model run/multilingual/model_step_600.pt -transforms_from toy-en \
+#   onthefly translate -model run/multilingual/model_step_600.pt -src_lang toy -tgt_lang en \
 #       -src onthefly/starter/test.toy -output run/multilingual/test.en
 #
 # There is only one toy language, so 200 other lines of it play the small language "xx".

@@ -2,7 +2,8 @@
 
     build/peers/eole/bin/python tools/eole_facts.py tests/config/eole_facts.json
 
-`EOLE.python()` in benchmarks/harness/systems.py makes that environment. The inputs are written beside the results.
+`EOLE.python()` in benchmarks/harness/systems.py makes that environment. Add torch-optimi, whose optimizers eole uses
+with `use_amp: false`, and tokenizers before 1.0. The inputs are written beside the results.
 """
 
 import json
@@ -45,7 +46,8 @@ SCORES = ["0.9", "0.68", "0.6799", "-1", "7e-1"]
 
 
 def config_of(**keys):
-    base = {"src_vocab": "dummy", "share_vocab": True, "data": {}, "model": {"architecture": "transformer"}}
+    model = {"architecture": "transformer", "hidden_size": 512}  # without the width, noam's rate is not real
+    base = {"src_vocab": "dummy", "share_vocab": True, "data": {}, "model": model}
     return run.TrainConfig(**json.loads(json.dumps(base | keys)))
 
 
@@ -60,7 +62,7 @@ def defaults():
         "model.encoder": models.TransformerEncoderConfig,
         "model.decoder": models.TransformerDecoderConfig,
         "model.rope_config": models.RotaryPositionConfig,
-    } | {f"transforms_configs.{name}": kind.config_model for name, kind in AVAILABLE_TRANSFORMS.items()}
+    } | {f"transforms_configs.{name}": kind for name, (kind, _) in data.transforms_configs.items()}
     return {
         block: {
             key: "fp32" if field.default is torch.float32 else field.default

@@ -45,7 +45,10 @@ class Transforms:
         elif name in SET_ON_CORPORA:
             self._reader.note(setting, "as in eole, training takes these options from each corpus")
         elif name not in LACKING_TRANSFORMS:
-            return self._reader.block(*setting)
+            block = self._reader.block(*setting)
+            for key in sorted({"src_subword_nbest", "tgt_subword_nbest"} - options_of([name])):
+                self._reader.note(block.pop(key, None), "eole ignores them too")
+            return block
         return {}
 
     def _hub_options(self, block: Block, hub_model: Setting | None) -> Block:
