@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
@@ -51,3 +52,14 @@ def find(name: str) -> type[Transform]:
 @cache
 def _adopt(value: Any) -> type[Transform]:
     return value if isinstance(value, type) and issubclass(value, Transform) else as_transform(value)
+
+
+def options_of(transforms: Iterable[str]) -> set[str]:
+    """The keys that any of these transforms takes."""
+    keys: set[str] = set()
+    for name in transforms:
+        try:
+            keys |= find(name).Options.model_fields.keys()
+        except ConfigError:  # checking the chain reports it
+            continue
+    return keys

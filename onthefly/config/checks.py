@@ -1,9 +1,10 @@
 """Checks that span several parts of a config."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from onthefly.chain import registry
+from onthefly.chain.registry import options_of
 from onthefly.chain.step import Step, check_chain, distinct
 from onthefly.chain.transform import Joiner
 from onthefly.config.chains import StepFinder, listed
@@ -125,13 +126,3 @@ def unknown_keys(config: Config, in_use: Mapping[str | None, set[str]]) -> dict[
     for transforms, keys in inert.items():
         log.warning("No effect without the transform %s: %s", transforms, ", ".join(list(keys)[:8]))
     return unknown
-
-
-def options_of(transforms: Iterable[str]) -> set[str]:
-    keys: set[str] = set()
-    for name in transforms:
-        try:
-            keys |= registry.find(name).Options.model_fields.keys()
-        except ConfigError:  # reported by check_chains
-            continue
-    return keys

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
+from onthefly.chain.registry import options_of
 from onthefly.config.chains import MODEL_OPTIONS, StepFinder, languages_of
-from onthefly.config.checks import options_of
 from onthefly.config.problems import KeyPath, Problems
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig, transform_names

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from onthefly.chain.registry import options_of
 from onthefly.config import directions
-from onthefly.config.checks import check_chains, check_mix, check_transform_names, options_of, unknown_keys
+from onthefly.config.checks import check_chains, check_mix, check_transform_names, unknown_keys
 from onthefly.config.foreign import eole, opennmt
 from onthefly.config.idle_options import warn_of_idle_options
 from onthefly.config.problems import KeyPath, Problems

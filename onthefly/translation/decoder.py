@@ -13,7 +13,7 @@ from onthefly.config.translation import SearchOptions
 from onthefly.errors import DataError
 from onthefly.model.transformer import Sequences
 from onthefly.tokens.vocabulary import Vocabulary, unspeakable
-from onthefly.translation.ensemble import Member
+from onthefly.translation.ensemble import EnsembleMember
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Rules:
 class Decoder:
     """Unfinished outputs, one in each row. At first row i belongs to request i."""
 
-    def __init__(self, members: Sequence[Member], requests: Sequence[Request], rules: Rules) -> None:
+    def __init__(self, members: Sequence[EnsembleMember], requests: Sequence[Request], rules: Rules) -> None:
         self.members, self.requests, self.rules = members, requests, rules
         self.options, self.eos, self.device = rules.options, rules.eos, rules.device
         self.tokens = torch.zeros(len(requests), 0, dtype=torch.long, device=self.device)  # [rows, length]
@@ -88,10 +88,10 @@ class Decoder:
         self.tokens, self.limits = torch.cat([self.tokens[rows], tokens[:, None]], dim=1), self.limits[rows]
         self.log_probs = self._read([(member.tgt.tokens(tokens[:, None]), None) for member in self.members])
 
-    def _sources(self, member: Member) -> Sequences | None:
+    def _sources(self, member: EnsembleMember) -> Sequences | None:
         return self._padded([member.src.row(each.src) for each in self.requests]) if self.requests[0].src else None
 
-    def _prompts(self, member: Member) -> tuple[Tensor, Tensor]:
+    def _prompts(self, member: EnsembleMember) -> tuple[Tensor, Tensor]:
         """Padded on the left, and where they are not padding."""
         backwards = self._padded([member.tgt.row(request.prompt)[::-1] for request in self.requests])
         return backwards.ids.flip(1), backwards.segments.flip(1).bool()

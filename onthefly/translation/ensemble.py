@@ -44,15 +44,15 @@ class Renumbering:
 
 
 @dataclass(frozen=True)
-class Member:
+class EnsembleMember:
     model: Transformer
     src: Renumbering
     tgt: Renumbering
 
     @staticmethod
-    def of(model: Transformer, own: Pair[Vocabulary], common: Pair[Vocabulary]) -> "Member":
+    def of(model: Transformer, own: Pair[Vocabulary], common: Pair[Vocabulary]) -> "EnsembleMember":
         device = model.generator.weight.device
-        return Member(model, Renumbering(common.src, own.src, device), Renumbering(common.tgt, own.tgt, device))
+        return EnsembleMember(model, Renumbering(common.src, own.src, device), Renumbering(common.tgt, own.tgt, device))
 
 
 class Ensemble:

@@ -22,7 +22,7 @@ from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.translation.beam import beam_search
 from onthefly.translation.codec import Codec
 from onthefly.translation.decoder import Decoder, Hypothesis, Request, Rules
-from onthefly.translation.ensemble import CheckpointPath, Ensemble, Member
+from onthefly.translation.ensemble import CheckpointPath, Ensemble, EnsembleMember
 from onthefly.translation.languages import corpus_for
 from onthefly.translation.sampling import sample
 from onthefly.wording import counted
@@ -52,7 +52,7 @@ class Translator:
         leader, vocabs = ensemble.leader(settings.transforms_from), ensemble.vocabs
         config, corpus = corpus_for(leader.config, Pair(settings.src_lang, settings.tgt_lang), settings.trust)
         codec = Codec(config, vocabs, leader.assets, corpus or settings.transforms_from, settings.trust)
-        members = [Member.of(each.model(device), each.vocabs, vocabs) for each in ensemble.checkpoints]
+        members = [EnsembleMember.of(each.model(device), each.vocabs, vocabs) for each in ensemble.checkpoints]
         self._assemble(members, codec, vocabs, settings)
 
     @classmethod
@@ -60,12 +60,12 @@ class Translator:
         """A translator for a model in training, which it leaves as it finds it."""
         translator = cls.__new__(cls)
         translator._assemble(
-            [Member.of(model, vocabs, vocabs)], codec, vocabs, Problems().checked(TranslatorOptions, options)
+            [EnsembleMember.of(model, vocabs, vocabs)], codec, vocabs, Problems().checked(TranslatorOptions, options)
         )
         return translator
 
     def _assemble(
-        self, members: list[Member], codec: Codec, vocabs: Pair[Vocabulary], options: TranslatorOptions
+        self, members: list[EnsembleMember], codec: Codec, vocabs: Pair[Vocabulary], options: TranslatorOptions
     ) -> None:
         self._members, self._codec, self._vocabulary, self.options = members, codec, vocabs.tgt, options
         self._models = [member.model for member in members]

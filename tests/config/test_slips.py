@@ -16,7 +16,7 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("key", ["weight_decay", "path_parquets_folder", "use_amp", "lr", "num_epochs_total"])
+@pytest.mark.parametrize("key", ["gradient_noise", "path_parquets_folder", "use_amp", "lr", "num_epochs_total"])
 def test_a_key_that_is_not_close_gets_no_suggestion(read, key):
     with pytest.raises(ConfigError) as error:
         read(f"{DATA}{key}: 1\n")

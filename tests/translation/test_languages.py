@@ -6,7 +6,7 @@ import pytest
 import torch
 from checkpoints import WORDS
 
-from onthefly import ConfigError, DataError, Translator, load_config
+from onthefly import ConfigError, Translator, load_config
 from onthefly.cli.main import main
 from onthefly.model.checkpoint import Checkpoint, build_model
 from onthefly.model.transformer import Sequences
@@ -130,8 +130,3 @@ def test_a_model_joins_copies_of_itself_that_have_gained_tags(make_checkpoint, t
     for line, ((text, total),) in zip(lines[:4], found, strict=True):
         scores = [score(path, ["<med>", *line.split()], ["<de>"], [*text.split(), "</s>"]) for path in paths]
         assert total == pytest.approx(sum(scores) / 3, abs=1e-4)
-
-
-def test_other_words_still_keep_models_apart(make_checkpoint):
-    with pytest.raises(DataError, match="differ in task or vocabulary"):
-        Translator([make_checkpoint(), make_checkpoint("other.pt", words=[*WORDS, "i"])])

@@ -67,7 +67,7 @@ def test_a_missing_gpu_is_named(make_checkpoint):
 
 def test_an_ensemble_needs_one_vocabulary(make_checkpoint):
     with pytest.raises(OnTheFlyError, match="vocabulary"):
-        Translator([make_checkpoint("one.pt"), make_checkpoint("two.pt", words="hgfedcba")])
+        Translator([make_checkpoint("one.pt"), make_checkpoint("two.pt", words="abcdefghi")])
 
 
 def test_weights_that_are_not_numbers_are_an_error(make_checkpoint):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from onthefly.config.checks import options_of
+from onthefly.chain.registry import options_of
 from onthefly.config.foreign.eole_blocks import Block, Reader, Setting, rename
 from onthefly.config.foreign.eole_keys import LACKING_TRANSFORMS, SET_ON_CORPORA
 from onthefly.config.problems import KeyPath

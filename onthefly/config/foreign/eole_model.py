@@ -108,7 +108,7 @@ def _with_positions(keys: Block, reader: Reader) -> Block:
         reader.note(reach, "they set up a feature that is not in use")
     if kind is None or kind.value in SINUSOIDS:
         return keys | ({POSITIONS: kind} if kind else {})
-    if not (scaled and scaled.plain in ON):
+    if kind.value in (None, "Rotary", "Alibi", "Relative") and not (scaled and scaled.plain in ON):
         log.warning("With %s: %s, eole does not scale embeddings, but onthefly does.", name_of(kind), kind.value)
     match kind.value:
         case None:

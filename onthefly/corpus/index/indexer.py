@@ -16,7 +16,7 @@ from onthefly.corpus.cache.names import COUNTS
 from onthefly.corpus.formats.format import FileFormat, InlineFormat, LineFormat
 from onthefly.corpus.index.opening import OpenSource
 from onthefly.corpus.index.scan import scan
-from onthefly.corpus.index.scores import Scores
+from onthefly.corpus.index.scores import ScoreFile
 from onthefly.corpus.index.shard import Shard, bad_line, same_lines
 from onthefly.corpus.index.writer import ShardWriter
 from onthefly.corpus.options import CorpusFiles, ReadOptions
@@ -66,7 +66,7 @@ class Indexer:
             case _:
                 raise TypeError(f"the format {format.key} must be a FileFormat, a LineFormat or an InlineFormat")
         sources |= {"path_align": self._one_by_one(self._links)} if self._links else {}
-        sources |= {Scores.key: self._one_by_one(self._scores)} if self._scores else {}
+        sources |= {ScoreFile.key: self._one_by_one(self._scores)} if self._scores else {}
         _check_counts({key: [one[0].label if one else key for one in found] for key, found in sources.items()})
         return {
             key: [Part(key, place, one, self._most_lines) for place, one in enumerate(found)]
@@ -93,8 +93,8 @@ class Indexer:
         return shards
 
     def index(self, part: Part) -> Shard:
-        if part.key == Scores.key:
-            return self._records(Scores(), part.sources[0], part.wanted)
+        if part.key == ScoreFile.key:
+            return self._records(ScoreFile(), part.sources[0], part.wanted)
         match format := self._format:
             case FileFormat(files_are_documents=False) if part.key != "path_align":
                 return self._records(format, part.sources[0], part.wanted)
@@ -144,7 +144,7 @@ class Indexer:
     def _records(self, format: FileFormat, source: ByteSource, wanted: int | None) -> Shard:
         def write(writer: EntryWriter) -> None:
             writer.expect(0 if wanted else source.size // 4)  # the fields that are left out need no room
-            is_scores = isinstance(format, Scores)
+            is_scores = isinstance(format, ScoreFile)
             shard = ShardWriter(writer, self.strict, numbers=1) if is_scores else self._record_writer(writer)
             OpenSource(self._finder, source, self._longest, wanted, writer).write_to(shard, format)
             source.check()

@@ -17,7 +17,7 @@ from onthefly.corpus.formats.parsers.blocks import block_of_arrays, floats
 from onthefly.tokens.ragged import Ragged
 
 
-class Scores(FileFormat):
+class ScoreFile(FileFormat):
     """Its records have one number and an empty text. It goes beside a corpus's format, so it is not in their table."""
 
     key = "path_sco"
