@@ -14,7 +14,7 @@ from onthefly.chain.tally import Tally
 from onthefly.corpus.reading import reads_bucket
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
-from onthefly.subwords.joining import VISIBLE
+from onthefly.subwords.joining import VISIBLE, PieceText
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import sides_of
 from onthefly.tokens.symbols import SymbolMap
@@ -34,8 +34,9 @@ class TsvBuilder:
         self._config, self._names = plan.config, plan.config.names("train")
         self._pipeline = plan.pipeline("train", location)
         self._joint = JointPipeline(self._pipeline)
-        self._aligned = any(plan.corpora[name].aligned for name in self._names)
+        self._aligned = plan.config.stream_alignments and any(plan.corpora[name].aligned for name in self._names)
         symbols = self._pipeline.symbols
+        self._piece_text = None if plan.config.stream_pieces else PieceText(symbols)
         self._visible = SymbolMap(
             symbols, lambda new: symbols.intern(each.translate(VISIBLE) for each in symbols.strings(new))
         )
@@ -81,11 +82,15 @@ class TsvBuilder:
             for number in news
         ]
 
+    def _spelled(self, side: Ragged) -> Ragged:
+        if self._piece_text:
+            return self._piece_text(side)
+        return _joined(self._pipeline.symbols.spellings.select(side.values).framed([], [SPACE]), side.offsets)
+
     def _text(self, name: str, chunk: Chunk, tally: Tally) -> Ragged:
-        spellings, owners = self._pipeline.symbols.spellings, self._joint.corpus_numbers(name, chunk)
-        columns = []
+        owners, columns = self._joint.corpus_numbers(name, chunk), []
         for side in map(chunk.side, sides_of(self._config.has_target)):
-            text = _joined(spellings.select(side.values).framed([], [SPACE]), side.offsets)
+            text = self._spelled(side)
             columns.append(_without_breaks(text))
             if columns[-1] is not text:
                 changed = columns[-1].lengths > text.lengths
@@ -93,9 +98,7 @@ class TsvBuilder:
         if self._aligned:
             columns.append(_pharaoh(Ragged.empty(len(chunk)) if chunk.links is None else chunk.alignment()))
         columns += [_numbers(self._names, owners, chunk, field, default) for field, default in self._fields.items()]
-        cells = Ragged.concatenate(columns).framed([], [TAB])
-        cells = cells.select(np.arange(len(cells)).reshape(len(columns), -1).T.ravel())
-        lines = Ragged(cells.values, cells.offsets[:: len(columns)].copy())
+        lines = Ragged.side_by_side([column.framed([], [TAB]) for column in columns])
         lines.values[lines.offsets[1:] - 1] = LF
         return lines
 

@@ -45,6 +45,11 @@ class Chunk:
     def with_sides(self, src: Ragged | None = None, tgt: Ragged | None = None) -> "Chunk":
         return replace(self, src=self.src if src is None else src, tgt=self.tgt if tgt is None else tgt)
 
+    def with_rows(self, rows: Array, new: "Chunk") -> "Chunk":
+        """With the sides and the links of example `rows[i]` from example `i` of `new`."""
+        links = None if self.links is None or new.links is None else self.links.with_rows(rows, new.links)
+        return replace(self, src=self.src.with_rows(rows, new.src), tgt=self.tgt.with_rows(rows, new.tgt), links=links)
+
     def with_links(self, links: Ragged) -> "Chunk":
         """With alignments between the tokens as they are now."""
         src, tgt = (replace(side, origin=side.positions().astype(np.int32)) for side in (self.src, self.tgt))
@@ -99,12 +104,41 @@ class Chunk:
         example = self.links.rows()[::2]
         src = _descendants(self.src, example, self.links.values[::2])
         tgt = _descendants(self.tgt, example, self.links.values[1::2])
-        sizes = src.lengths * tgt.lengths
-        pairs = Ragged.from_lengths(np.repeat(np.arange(len(sizes)), sizes), sizes)
-        link = pairs.values
-        i, j = np.divmod(pairs.positions(), tgt.lengths[link])
-        values = np.stack([src.values[src.offsets[link] + i], tgt.values[tgt.offsets[link] + j]], axis=1)
-        return Ragged(values.ravel(), 2 * pairs.offsets[self.links.offsets // 2])
+        return _all_pairs(src, tgt, self.links)
+
+    def regrouped(self, src: Ragged, tgt: Ragged, in_src: Ragged, in_tgt: Ragged) -> "Chunk":
+        """With other tokens for the same text, and the links made anew, since a token can have only one origin.
+
+        `in_src` and `in_tgt` have a row for each old token: the positions of the new ones that it has gone into.
+        """
+        links = self.alignment()
+        rows = links.rows()[::2]
+        sources = in_src.select(self.src.offsets[rows] + links.values[::2])
+        pairs = _all_pairs(sources, in_tgt.select(self.tgt.offsets[rows] + links.values[1::2]), links)
+        return self.with_sides(src, tgt).with_links(_distinct_links(pairs, src))
+
+    def unused_origin(self) -> int:
+        """A word number above those of all tokens and links. Which one it is never shows in an alignment."""
+        in_use = (self.src.origin, self.tgt.origin, None if self.links is None else self.links.values)
+        return 1 + max((int(numbers.max(initial=0)) for numbers in in_use if numbers is not None), default=0)
+
+
+def _all_pairs(src: Ragged, tgt: Ragged, links: Ragged) -> Ragged:
+    """Each link replaced by all pairs of a position in its row of `src` and one in its row of `tgt`."""
+    sizes = src.lengths * tgt.lengths
+    pairs = Ragged.from_lengths(np.repeat(np.arange(len(sizes)), sizes), sizes)
+    link = pairs.values
+    i, j = np.divmod(pairs.positions(), tgt.lengths[link])
+    values = np.stack([src.values[src.offsets[link] + i], tgt.values[tgt.offsets[link] + j]], axis=1)
+    return Ragged(values.ravel(), 2 * pairs.offsets[links.offsets // 2])
+
+
+def _distinct_links(links: Ragged, src: Ragged) -> Ragged:
+    """Each row's links in ascending order, and each once."""
+    keys = np.sort(((src.offsets[links.rows()[::2]] + links.values[::2]) << 32) + links.values[1::2])
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    values = np.stack([src.positions()[keys >> 32], keys & 0xFFFFFFFF], axis=1).ravel().astype(np.int32)
+    return Ragged(values, 2 * np.searchsorted(keys, src.offsets << 32))
 
 
 def _descendants(side: Ragged, example: Array, word: Array) -> Ragged:

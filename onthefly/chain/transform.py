@@ -71,6 +71,7 @@ class Transform:
     when: ClassVar[When] = "always"
     needs_vocabulary: ClassVar[bool] = False
     keeps_alignment: ClassVar[bool] = True  # true if it changes sides only by the methods of `Ragged`
+    needs_alignment: ClassVar[bool] = False
     swaps_sides: ClassVar[bool] = False
     counts_tokens: ClassVar[bool] = False  # whether it counts or picks tokens, and so needs text with word boundaries
     reads_mark: ClassVar[str] = ""  # the mark of the pieces that it can take from a file

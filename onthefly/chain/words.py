@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -28,6 +28,16 @@ def sentences(side: Ragged, symbols: Symbols) -> list[str]:
     spaced = symbols.spellings.select(side.values).framed((), [SPACE])
     lines = Ragged(spaced.values, spaced.offsets[side.offsets])
     return lines.slices(lines.offsets[:-1], np.maximum(lines.lengths - 1, 0)).strings()
+
+
+def rewritten(side: Ragged, rewrite: Callable[[str], str], symbols: Symbols) -> Ragged:
+    """Apply `rewrite` to each stretch of text between reserved tokens. The words lose their origins."""
+    reserved = np.flatnonzero(side.values < symbols.reserved_count)
+    stretches = Ragged(side.values, np.unique(np.concatenate([side.offsets, reserved, reserved + 1])))
+    texts = np.flatnonzero(side.values[stretches.offsets[:-1]] >= symbols.reserved_count)
+    lines = map(rewrite, sentences(stretches.select(texts), symbols))
+    new = stretches.with_rows(texts, symbols.words(Ragged.from_strings(lines)))
+    return Ragged(new.values, new.offsets[np.searchsorted(stretches.offsets, side.offsets)])
 
 
 def code_points(text: str) -> Array:

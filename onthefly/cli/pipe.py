@@ -12,8 +12,9 @@ from functools import partial
 import numpy as np
 
 from onthefly.buckets.plan import NO_VOCABULARIES, Plan, make_plan
-from onthefly.buckets.recipe import open_recipe
+from onthefly.buckets.recipe import Recipe, open_recipe
 from onthefly.buckets.tsv import FieldColumns, TsvBuilder
+from onthefly.chain.step import schemes_along
 from onthefly.config.problems import suggest
 from onthefly.config.schema import Config
 from onthefly.errors import ConfigError, DataError
@@ -25,6 +26,7 @@ from onthefly.runtime.signals import SignalExit
 from onthefly.stream.numbering import Portion
 from onthefly.stream.phases import Phases
 from onthefly.stream.state import State, dump, restore
+from onthefly.tokens.scheme import SPACER
 from onthefly.vocab.loading import has_vocabulary, load_vocabularies
 from onthefly.wording import counted
 
@@ -68,9 +70,20 @@ def _open_plan(config: Config) -> Plan:
     # There are no batches, so a change to their keys must not disturb a resume.
     config = config.model_copy(update={key: Config.model_fields[key].default for key in BATCH_KEYS})
     recipe = open_recipe(config)
+    if not config.stream_pieces:
+        _require_spacers(recipe)
     needed = any(step.kind.needs_vocabulary for name in config.names("train") for step in recipe.steps[name][0])
     vocabs = load_vocabularies(recipe) if needed or has_vocabulary(recipe) else NO_VOCABULARIES
     return make_plan(recipe, vocabs, ["train"], keep=[] if config.num_workers else ["train"])
+
+
+def _require_spacers(recipe: Recipe) -> None:
+    for name in recipe.config.names("train"):
+        if any(schemes_along(steps)[-1] != (SPACER, SPACER) for steps in recipe.steps[name]):
+            raise ConfigError(
+                f'stream_pieces: false joins the pieces of SentencePiece, but corpus "{name}" has none. '
+                "Remove the key, or add the transform sentencepiece."
+            )
 
 
 def _check_fields(plan: Plan, fields: FieldColumns) -> None:

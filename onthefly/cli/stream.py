@@ -1,7 +1,7 @@
 """Write the mixed, transformed examples as TSV to standard output, for a trainer that reads a pipe.
 
 The columns are the source, the target, the alignment if any corpus has one, and any -fields. The stream is endless
-unless `epochs` is set. Its schedule must count epochs.
+unless `epochs` or `until` is set. Its schedule must count epochs. The config may be one of OpusTrainer's.
 """
 
 import argparse

@@ -30,13 +30,13 @@ def check_mix(config: Config, problems: Problems) -> None:
             f"{len(config.data[name].weight)} weights, but schedule makes {counted(config.stages, 'stage')}. "
             "Give one weight, or one for each stage.",
         )
-    for stage, end in enumerate([] if uneven else [*config.schedule, None]):
+    for stage, end in enumerate([] if uneven else [*config.schedule, config.until]):
         active = [name for name in training if config.data[name].weight_at(stage)]
         if not active:
             problems.add(("data",), f"every corpus has weight 0 in stage {stage}. Give one a weight.")
         elif isinstance(end, UntilEpochs) and end.corpus not in active:
             problems.add(
-                ("schedule", stage),
+                ("schedule", stage) if stage < len(config.schedule) else ("until",),
                 f'stage {stage} would never end: "{end.corpus}" is not a training corpus with a weight in it.'
                 + suggest(end.corpus, active),
             )
@@ -54,8 +54,18 @@ def check_chains(config: Config, problems: Problems) -> None:
                 raise ConfigError(f"{stages[0][0].name} does not go with shuffle_shards. Remove one.")
             for steps in distinct(stages):
                 _check_fields(steps, entry)
+            if config.split_of(name) == "train" and not entry.aligned:
+                _refuse_without_alignments(stages[0])
         except ConfigError as error:
             problems.add(listed(config, name)[0][2][:-1], f'corpus "{name}": {error}')
+
+
+def _refuse_without_alignments(steps: Sequence[Step]) -> None:
+    for step in steps:
+        if step.kind.needs_alignment:
+            raise ConfigError(
+                f"{step.name} needs alignments. Add path_align or align_column, or give the corpus transforms of its own."
+            )
 
 
 def _check_fields(steps: Sequence[Step], entry: CorpusConfig) -> None:

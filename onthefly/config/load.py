@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from onthefly.config.checks import check_chains, check_mix, check_transform_names, options_of, unknown_keys
-from onthefly.config.foreign import opennmt
+from onthefly.config.foreign import opennmt, opustrainer
 from onthefly.config.idle_options import warn_of_idle_options
 from onthefly.config.problems import KeyPath, Problems
 from onthefly.config.schema import Config
@@ -33,6 +33,7 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
         document = Document(source.to_dict() if isinstance(source, Config) else dict(source))
     else:
         document = read_config(source, variables)
+    document, overrides = opustrainer.converted(document, overrides, source)
     opennmt.refuse_other_formats(document.values, "the config" if not document.places else str(source))
     overrides = opennmt.renamed(overrides, {})
     problems = Problems({path: place for path, place in document.places.items() if path[0] not in overrides})

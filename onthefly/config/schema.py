@@ -8,6 +8,7 @@ from onthefly.config.stream import (
     CorpusConfig,
     CountingOptions,
     MixOptions,
+    PipeOptions,
     RuntimeOptions,
     VocabularyOptions,
 )
@@ -22,6 +23,7 @@ class Config(
     BatchOptions,
     VocabularyOptions,
     CountingOptions,
+    PipeOptions,
     RuntimeOptions,
     ReadOptions,
     TrainingOptions,

@@ -83,6 +83,8 @@ class MixOptions(Options):
     """Decides the order, the noise and the model's initial weights. -1 draws a seed, logs it and saves it."""
     schedule: Many[PositiveInt | UntilEpochs] = Field([])
     """Where each stage but the last ends: after an update, or after `{corpus: NAME, epochs: N}`."""
+    until: UntilEpochs | None = None
+    """Where the last stage ends, and with it the stream: after `{corpus: NAME, epochs: N}`."""
     mixing: Annotated[str, BeforeValidator(_named)] = "weighted"
     """`weighted`, `temperature`, `sequential`, or a function of your own as `file.py:function`."""
     mixing_temperature: PositiveFloat = 5.0
@@ -109,6 +111,13 @@ class MixOptions(Options):
     @property
     def stages(self) -> int:
         return len(self.schedule) + 1
+
+    @property
+    def stream_ending(self) -> str:
+        """The key that ends the stream, in words; empty if it is endless."""
+        if self.until:
+            return f"until: {{corpus: {self.until.corpus}, epochs: {self.until.epochs:g}}}"
+        return f"epochs: {self.epochs}" if self.epochs else ""
 
 
 class BatchOptions(Options):
@@ -257,6 +266,16 @@ class CountingOptions(Options):
     """Make `build_vocab` write samples of what it counted."""
     overwrite: bool = False
     """Allow replacing vocabularies, subword models and checkpoints."""
+
+
+class PipeOptions(Options):
+    """The lines that `onthefly stream` writes."""
+
+    stream_alignments: bool = True
+    """Write the column of alignments, if any corpus has them."""
+    stream_pieces: bool = True
+    """If false, write the text that SentencePiece's pieces spell, for a trainer that applies the same model. The
+    alignments still count pieces, so do not sample them."""
 
 
 class RuntimeOptions(Options):

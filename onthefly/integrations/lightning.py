@@ -125,5 +125,5 @@ def _check(trainer: Any, loader: Loader) -> None:
             f"limit_train_batches={limit} ends each epoch with a short update, which the config's schedule would not "
             "count. Make it a multiple of accumulate_grad_batches."
         )
-    if not (config.epochs or isinstance(limit, int)) and trainer.max_steps < 0:
+    if not (config.stream_ending or isinstance(limit, int)) and trainer.max_steps < 0:
         log.warning("The stream is endless, so Lightning's first epoch never ends. Set max_steps, or the key epochs.")

@@ -91,6 +91,7 @@ class Phases:
         config = plan.config
         self.plan, self.split, self.names = plan, split, config.names(split)
         self.schedule = config.schedule if split == "train" else []
+        self._until = config.until if split == "train" else None
         self._epochs = config.epochs if split == "train" else 1
         self.sizes = plan.sizes
         self.settings = Settings(plan, split)
@@ -119,10 +120,10 @@ class Phases:
                 if steering.weights.get(name, self._shares.weight(name, stage))
                 and not (self._epochs and starts[name] >= self._epochs * self.sizes[name])
             ]
-            until = self.schedule[stage] if stage < len(self.schedule) else None
+            until = self.ending(stage)
             if active and not (isinstance(until, UntilEpochs) and starts[until.corpus] >= ends[until.corpus]):
                 break
-            if until is None:
+            if stage >= len(self.schedule):
                 return Phase(number, stage, starts, stage_starts, {}, 0, None, steering)
             stage, stage_starts, steering = stage + 1, starts, Steering()
         shares, lines = self._shares.at(stage, active, starts, steering.weights)
@@ -149,9 +150,13 @@ class Phases:
             else:
                 phase, bucket = self.following(phase, bucket), 0
 
+    def ending(self, stage: int) -> int | UntilEpochs | None:
+        """What ends the stage. The end of the last one is that of the stream."""
+        return self.schedule[stage] if stage < len(self.schedule) else self._until
+
     def last_update(self, stage: int) -> int | None:
         """The update after which the stage ends, if an update ends it."""
-        entry = self.schedule[stage] if stage < len(self.schedule) else None
+        entry = self.ending(stage)
         return entry if isinstance(entry, int) else None
 
     def end_of(self, stage: int, updates: UpdateCounter) -> float:
@@ -162,7 +167,7 @@ class Phases:
     def _ends(self, stage: int, stage_starts: Positions) -> dict[str, int]:
         """The positions at which corpora end a phase: by running out, or by ending the stage."""
         ends = {name: self._epochs * self.sizes[name] for name in self.names if self._epochs}
-        if stage < len(self.schedule) and isinstance(until := self.schedule[stage], UntilEpochs):
+        if isinstance(until := self.ending(stage), UntilEpochs):
             end = stage_starts[until.corpus] + math.ceil(Fraction(str(until.epochs)) * self.sizes[until.corpus])
             ends[until.corpus] = min(end, ends.get(until.corpus, end))
         return ends

@@ -126,7 +126,7 @@ def fingerprint(plan: Plan) -> dict[str, str]:
     return (
         {group: digest([digests[group] for digests in stages]) for group in stages[0]}
         | {key: str(getattr(config, key)) for key in ("seed", "accum_count", "accum_steps")}
-        | {"schedule": schedule_digest(config.schedule)}
+        | {"schedule": schedule_digest([*config.schedule, *filter(None, [config.until])])}
         | {f'corpus "{name}"': corpus.digest for name, corpus in plan.corpora.items()}
     )
 

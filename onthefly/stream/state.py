@@ -255,7 +255,7 @@ def _parse(values: Mapping[str, Any], phases: Phases) -> _Stored:
 def _schedule(phases: Phases, stage: int) -> dict[str, str]:
     """Only what concerns this stage: adding later ones to the schedule changes nothing yet."""
     return {
-        "end of the stage": ending_digest(phases.schedule[stage] if stage < len(phases.schedule) else None),
+        "end of the stage": ending_digest(phases.ending(stage)),
         "earlier stages": schedule_digest(phases.schedule[:stage]),
     }
 

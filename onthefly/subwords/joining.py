@@ -49,6 +49,34 @@ def without_spacers(symbols: Symbols) -> SymbolMap:
     return SymbolMap(symbols, bare)
 
 
+class PieceText:
+    """Gives the UTF-8 that each row of SentencePiece's pieces spells. A reserved token is a word of its own."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols, self._texts = symbols, SymbolMap(symbols, self._texts_of)
+        self._bytes = SymbolMap(symbols, lambda pieces: list(map(_byte_of, symbols.strings(pieces))))
+
+    def __call__(self, side: Ragged) -> Ragged:
+        texts, values = self._texts(side.values), self._bytes(side.values)
+        pieces, places = self._symbols.spellings.select(texts), np.flatnonzero(values >= 0)
+        pieces.values[pieces.offsets[places]] = values[places]
+        edges = pieces.offsets[side.offsets]
+        has_space = (np.diff(edges) > 0) & (np.append(pieces.values, 0)[edges[:-1]] == ord(" "))
+        return pieces.slices(edges[:-1] + has_space, np.diff(edges) - has_space)
+
+    def _texts_of(self, pieces: Array) -> Array:
+        """A symbol is whole UTF-8, so one letter holds the place of a piece that is a byte."""
+        spelled = zip(self._symbols.strings(pieces), pieces < self._symbols.reserved_count, strict=True)
+        return self._symbols.intern(
+            f" {piece}" if reserved else "b" if _byte_of(piece) >= 0 else piece.replace(SPACER.starts, " ")
+            for piece, reserved in spelled
+        )
+
+
+def _byte_of(piece: str) -> int:
+    return int(piece[1:-1], 16) if BYTE_PIECE.fullmatch(piece) else -1
+
+
 def byte_pieces(text: str) -> list[str]:
     return [f"<0x{byte:02X}>" for byte in text.encode()]
 

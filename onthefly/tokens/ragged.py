@@ -41,6 +41,11 @@ class Ragged:
         return Ragged(text, offsets if offsets[-1] == len(text) else character_edges(text)[offsets])
 
     @staticmethod
+    def singly(values: Array, origin: Array | None = None) -> "Ragged":
+        """A row for each value."""
+        return Ragged(values, np.arange(len(values) + 1), origin)
+
+    @staticmethod
     def empty(rows: int) -> "Ragged":
         return Ragged(np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
 
@@ -56,6 +61,13 @@ class Ragged:
             )
         values = np.concatenate([part.values for part in parts])
         return Ragged.from_lengths(values, np.concatenate([part.lengths for part in parts]), origin)
+
+    @staticmethod
+    def side_by_side(parts: Sequence["Ragged"]) -> "Ragged":
+        """Row `i` is row `i` of each part in turn."""
+        cells = Ragged.concatenate(parts)
+        cells = cells.select(np.arange(len(cells)).reshape(len(parts), -1).T.ravel())
+        return Ragged(cells.values, cells.offsets[:: len(parts)].copy(), cells.origin)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -131,6 +143,13 @@ class Ragged:
         """Token `i` of `values` replaced by row `i` of `pieces`."""
         origin = None if self.origin is None else np.repeat(self.origin, pieces.lengths)
         return Ragged(pieces.values, pieces.offsets[self.offsets], origin)
+
+    def spliced(self, places: Array, new: "Ragged") -> "Ragged":
+        """The token at `places[i]` replaced by row `i` of `new`, whose tokens take its origin unless they have any."""
+        if new.origin is None and self.origin is not None:
+            new = Ragged(new.values, new.offsets, np.repeat(self.origin[places], new.lengths))
+        tokens = Ragged.singly(self.values, self.origin).with_rows(places, new)
+        return Ragged(tokens.values, tokens.offsets[self.offsets], tokens.origin)
 
     def framed(self, before: Sequence[int], after: Sequence[int]) -> "Ragged":
         """With the same tokens added before and after every row."""

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat
 from onthefly.chain.assets import Assets
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.transform import Context, Transform
-from onthefly.chain.words import equal_rows, require_words, sentences
+from onthefly.chain.words import equal_rows, require_words, rewritten, sentences
 from onthefly.errors import ConfigError, import_extra
 from onthefly.kernels.kernel import Array, kernel
 from onthefly.options import Many
@@ -55,16 +55,9 @@ class Normalize(Transform):
         self.tgt = moses.MosesPunctNormalizer(options.tgt_lang, **switches).normalize
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
-        return chunk.with_sides(self._rewrite(chunk.src, self.src), self._rewrite(chunk.tgt, self.tgt))
-
-    def _rewrite(self, side: Ragged, normalize: Callable[[str], str]) -> Ragged:
-        """Apply `normalize` to each stretch of text between reserved tokens."""
-        reserved = np.flatnonzero(side.values < self.symbols.reserved_count)
-        stretches = Ragged(side.values, np.unique(np.concatenate([side.offsets, reserved, reserved + 1])))
-        texts = np.flatnonzero(side.values[stretches.offsets[:-1]] >= self.symbols.reserved_count)
-        lines = map(normalize, sentences(stretches.select(texts), self.symbols))
-        new = stretches.with_rows(texts, self.symbols.words(Ragged.from_strings(lines)))
-        return Ragged(new.values, new.offsets[np.searchsorted(stretches.offsets, side.offsets)])
+        return chunk.with_sides(
+            rewritten(chunk.src, self.src, self.symbols), rewritten(chunk.tgt, self.tgt, self.symbols)
+        )
 
 
 class Clean(Transform):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.sampling import ProbOptions
@@ -94,7 +94,7 @@ class Docify(LineJoiner):
 
 
 class Merge(LineJoiner):
-    """Makes some examples out of 2 to 4 neighbouring lines, so that the model learns to translate more than one
+    """Makes some examples out of a few neighbouring lines, so that the model learns to translate more than one
     sentence. It must come first in its chain, and joins the same lines in every epoch, never across a blank one.
     """
 
@@ -102,11 +102,22 @@ class Merge(LineJoiner):
     when = "train"
 
     class Options(ProbOptions):
-        pass
+        merge_min_lines: PositiveInt = 2
+        """The fewest lines of such an example."""
+        merge_max_lines: PositiveInt = 4
+        """The most lines of such an example."""
+
+        @model_validator(mode="after")
+        def _check_lines(self) -> Self:
+            if self.merge_min_lines > self.merge_max_lines:
+                raise ValueError("merge_min_lines is above merge_max_lines. Lower it, or raise that")
+            return self
 
     def limits(self, lines: Chunk) -> tuple[Array, int]:
         random = lines.random.fork(self.name)
-        return np.where(self.options.touches(random), 2 + random.fork("lines").integers(3), 1), UNLIMITED
+        least, most = self.options.merge_min_lines, self.options.merge_max_lines
+        sizes = least + random.fork("lines").integers(most - least + 1)
+        return np.where(self.options.touches(random), sizes, 1), UNLIMITED
 
 
 class Window(Transform):

@@ -5,9 +5,10 @@ import pytest
 from subword_support import Rig, assert_alike, lines_of, words_of
 
 from onthefly.errors import ConfigError
+from onthefly.subwords.detokenizers import Detokenize
 from onthefly.subwords.learn import learn
 from onthefly.subwords.onmt.transform import OnmtTokenize
-from onthefly.subwords.pretokenize import Detokenize, Pretokenize
+from onthefly.subwords.pretokenize import Pretokenize
 from onthefly.tokens.ragged import Ragged
 
 pyonmttok = pytest.importorskip("pyonmttok")

@@ -6,7 +6,7 @@ from transform_support import Bench, assert_follows
 
 from onthefly.errors import ConfigError
 from onthefly.tokens.scheme import BPE
-from onthefly.transforms.typos import NEIGHBOURS
+from onthefly.transforms.typos.keyboard import NEIGHBOURS
 
 N = 20_000
 

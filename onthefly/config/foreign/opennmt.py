@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from onthefly.config.problems import KeyPath, Problems
+from onthefly.config.stream import transform_names
 from onthefly.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,8 @@ LACKING: dict[str, tuple[str, tuple[object, ...]]] = {
     "truncated_decoder": ("truncated backpropagation", OFF),
 }
 PROMPT_LOSS = "zero_out_prompt_loss"
-LACKING_TRANSFORMS = "filterfeats fuzzymatch inferfeats inlinetags terminology"
+LACKING_TRANSFORMS = "filterfeats fuzzymatch inferfeats inlinetags"
+TERM_BASE = "termbase_path"  # which its terminology needs, and ours does not have
 
 
 def is_opennmt_key(key: str) -> bool:
@@ -87,8 +89,6 @@ def refuse_other_formats(values: Mapping[str, Any], name: str) -> None:
         raise ConfigError(f"{name} is a data config of the dynamicdata prototype. {GUIDE}")
     if isinstance(values.get("data"), str) or values.keys() & {"train_src", "data_config"}:
         raise ConfigError(f"{name} is an OpenNMT-py 1.x config, which names preprocessed data. {GUIDE}")
-    if "datasets" in values and "stages" in values:
-        raise ConfigError(f"{name} is an OpusTrainer config. {GUIDE}")
 
 
 def renamed(values: Mapping[str, Any], places: dict[KeyPath, str]) -> dict[str, Any]:
@@ -107,6 +107,7 @@ def adapt(values: dict[str, Any], in_use: Collection[str], problems: Problems) -
 
     The options `in_use` stay: a user's transform may have one that is called like a key of OpenNMT-py.
     """
+    _refuse_term_base(values, problems)
     options = {key: value for key, value in values.items() if key in in_use and is_opennmt_key(key)}
     values = {key: value for key, value in values.items() if key not in options}
     notes = {reason: keys.split() for reason, keys in NO_EFFECT.items()}
@@ -131,6 +132,15 @@ def adapt(values: dict[str, Any], in_use: Collection[str], problems: Problems) -
     if isinstance(data := values.get("data"), dict):
         values["data"] = {name: _adapt_corpus(name, entry, problems) for name, entry in data.items()}
     return values | options
+
+
+def _refuse_term_base(values: Mapping[str, Any], problems: Problems) -> None:
+    if values.get(TERM_BASE) and any("terminology" in names for names in transform_names(values).values()):
+        problems.add(
+            (TERM_BASE,),
+            "onthefly does not have OpenNMT-py's terminology, which reads a term base. Its own transform of that name "
+            "takes the terms from alignments: to use that, remove this key and give each corpus path_align.",
+        )
 
 
 def _adapt_corpus(name: str, entry: Any, problems: Problems) -> Any:

@@ -71,7 +71,7 @@ def replay(config: Config, step: int) -> tuple[Plan, list[Replayed]]:
                 break
     if not batches:
         last = state.updates.update_at(reached - 1) + 1
-        raise ConfigError(f"there is no update {step}: with epochs: {config.epochs}, the data ends in update {last}.")
+        raise ConfigError(f"there is no update {step}: with {config.stream_ending}, the data ends in update {last}.")
     return phases.plan, batches
 
 

@@ -55,7 +55,7 @@ def forecast(phases: Phases, builder: Builder, survey_of: Callable[[str, int], S
     config, result, rates = phases.plan.config, Forecast(phases.names), _Rates(phases, builder, survey_of)
     updates = UpdateCounter(config, config.world_size, 0, 0)
     scheduled = max((entry for entry in config.schedule if isinstance(entry, int)), default=0)
-    until_data_ends = config.epochs and not config.train_steps
+    until_data_ends = config.stream_ending and not config.train_steps
     end = math.inf if until_data_ends else updates.index_after(config.train_steps or scheduled + ENDLESS)
     phase, done = phases.first(), 0.0  # in batches
     result.ending = "train_steps" if config.train_steps else "as far as this looks; the run is endless"
@@ -76,7 +76,7 @@ def forecast(phases: Phases, builder: Builder, survey_of: Callable[[str, int], S
         starts = phase.positions(math.ceil(lines / phase.bucket_size))
         stage, stage_starts = (phase.stage, phase.stage_starts) if ran_out else (phase.stage + 1, starts)
         if done < end and not (phase := phases.begin(phase.number + 1, stage, starts, stage_starts)).shares:
-            result.ending = f"the data ends with epochs: {config.epochs}"
+            result.ending = f"the data ends with {config.stream_ending}"
         if phase.number > MOST_PHASES:
             result.ending = "as far as this looks; the mix changes too often to follow it further"
             break

@@ -1,4 +1,4 @@
-"""Noise that imitates a hasty typist."""
+"""The transform, and its one typo of any kind."""
 
 from collections.abc import Iterable
 
@@ -7,33 +7,23 @@ import numpy as np
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.sampling import ProbOptions, ordinary_places
 from onthefly.chain.transform import Context, Transform
-from onthefly.chain.words import from_letters, require_words, to_letters
+from onthefly.chain.words import equal_rows, from_letters, require_words, to_letters
 from onthefly.kernels.kernel import Array
+from onthefly.options import Probability
 from onthefly.tokens.interning import SPACE
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SideName
+from onthefly.transforms.typos.keyboard import LOOKALIKES, NEIGHBOURS, NEIGHBOURS_WITH_DIGITS
+from onthefly.transforms.typos.kinds import Typist, TypoKind
 
 KINDS = SWAP, DROP, DOUBLE, NEIGHBOUR, EXTRA_SPACE, LOST_SPACE = range(6)
-KEYBOARD = ("qwertyuiop", "asdfghjkl", "zxcvbnm")  # each row lies half a key to the right of the one above
 NOTHING = -1
-
-
-def _neighbours() -> dict[str, str]:
-    keys = {key: (x + y / 2, y) for y, row in enumerate(KEYBOARD) for x, key in enumerate(row)}
-    near = {
-        key: "".join(other for other, (u, v) in keys.items() if other != key and abs(x - u) <= 1 and abs(y - v) <= 1)
-        for key, (x, y) in keys.items()
-    }
-    return near | {key.upper(): others.upper() for key, others in near.items()}
-
-
-NEIGHBOURS = _neighbours()
 
 
 class Typos(Transform):
     """Makes one typo in the source of some examples: it swaps two letters, drops or doubles one, hits a neighbouring
-    key of a QWERTY keyboard, or adds or loses a space. List it more than once for more typos.
+    key of a QWERTY keyboard, or adds or loses a space. List it more than once for more typos, or set `typo_rates`.
 
     It draws a word, then a letter of it, then one of the kinds that are possible there, each evenly.
     A word that is run into the one before it loses its alignment.
@@ -43,20 +33,31 @@ class Typos(Transform):
     when = "train"
 
     class Options(ProbOptions):
-        pass
+        typo_rates: dict[TypoKind, Probability] | None = None
+        """In place of the one typo, the chance of each kind in a touched source: `char_swap`, `missing_char`,
+        `extra_char` and `nearby_char` (a neighbouring key is added or hit), `similar_char` (one that looks alike),
+        `skipped_space`, `random_space`, `repeated_char`, and `unichar` (a double letter becomes single)."""
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
         require_words(context, ["src"])
         self.neighbours = Ragged.from_strings(NEIGHBOURS.get(chr(code), "") for code in range(128))
+        self.typist = None if options.typo_rates is None else Typist(options.typo_rates, context)
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
         rows = np.flatnonzero(self.options.touches(random))
+        if self.typist:
+            old = chunk.select(rows)
+            new = self.typist(old, random.select(rows))
+            self.count("touched", np.bincount(rows[~equal_rows(old.src, new.src)], minlength=len(chunk)))
+            return chunk.with_rows(rows, new)
         mistyped, touched = self._mistype(chunk.src.select(rows), random.select(rows))
         self.count("touched", np.bincount(rows[touched], minlength=len(chunk)))
         return chunk.with_sides(src=chunk.src.with_rows(rows, mistyped))
 
     def inventory(self, side: SideName, characters: set[str]) -> Iterable[str]:
+        if side == "src" and self.typist:  # a later typo may hit what an earlier one typed, so any key can come
+            return sorted(NEIGHBOURS_WITH_DIGITS.keys() | LOOKALIKES.keys())
         return sorted({near for key in characters for near in NEIGHBOURS.get(key, "")}) if side == "src" else ()
 
     def _mistype(self, side: Ragged, random: Random) -> tuple[Ragged, Array]:
@@ -77,8 +78,7 @@ class Typos(Transform):
         made = np.flatnonzero(words.sum(words.values < self.symbols.reserved_count) == 0)  # a typo is never a tag
         swallowed = places[made[kinds[made] == LOST_SPACE]] + 1
         replacements = Ragged.concatenate([words.select(made), Ragged.empty(len(swallowed))])
-        unchanged = Ragged(side.values, np.arange(len(side.values) + 1))
-        return side.split(unchanged.with_rows(np.concatenate([places[made], swallowed]), replacements)), rows[made]
+        return side.spliced(np.concatenate([places[made], swallowed]), replacements), rows[made]
 
     def _misspell(self, words: Ragged, can_join: Array, random: Random) -> tuple[Ragged, Array]:
         """Each row of code points with a typo, and the kind of each. A lost space is left to the caller."""

@@ -46,7 +46,7 @@ class CopyNoise(Transform):
         self.count("touched", np.bincount(rows, minlength=len(chunk)))
         random = random.select(rows)
         words, how_far = self._strings(random), random.fork("position").uniform()
-        origin = _unused_origin(chunk)
+        origin = chunk.unused_origin()
         changed = {}
         for name, counts in ordinary.items():
             gaps = (how_far * (counts[rows] + 1)).astype(np.int64)
@@ -69,9 +69,3 @@ class CopyNoise(Transform):
         shape = Ragged.from_lengths(np.empty(lengths.sum(), np.int32), lengths)
         letters = code_points(self.characters)[random.per_token(shape).integers(len(self.characters))]
         return from_letters(shape.with_values(letters), self.symbols).values
-
-
-def _unused_origin(chunk: Chunk) -> int:
-    """A word number that no token and no link has. Which one it is never shows in an alignment."""
-    in_use = (chunk.src.origin, chunk.tgt.origin, None if chunk.links is None else chunk.links.values)
-    return 1 + max((int(numbers.max(initial=0)) for numbers in in_use if numbers is not None), default=0)

@@ -1,0 +1,1 @@
+"""Noise that imitates a hasty typist."""
