@@ -32,6 +32,7 @@ def cases(folder, text):
     return {
         "bpe": (["bpe"], model("merges")),
         "sentencepiece": (["sentencepiece"], model("unigram.model", subword_nbest=-1)),
+        "retokenize": (["retokenize"], model("unigram.model", subword_nbest=-1, detokenizer="none")),
         "onmt_tokenize": (["onmt_tokenize"], onmt),
         "huggingface": (["huggingface"], model("tokenizer.json", subword_nbest=-1)),
         "characters": (["characters"], {"character_atoms": ["th", "ch"]}),

@@ -33,6 +33,13 @@ CASES: dict[str, tuple[list[str], dict]] = {
     "lowercase": (["lowercase", "bpe"], {"prob": 0.5}),
     "typos": (["typos", "bpe"], {"prob": 0.5}),
     "copy_noise": (["copy_noise", "bpe"], {"prob": 0.5}),
+    "remove_end_punct": (["remove_end_punct", "bpe"], {"prob": 0.5}),
+    "noise_pair": (["noise_pair", "bpe"], {"prob": 0.5, "noise_blocks": ["ascii", "greek"]}),
+    "target_phrase": (["target_phrase", "typos", "bpe"], {"prob": 0.5, "typo_rates": {"similar_char": 1}}),
+    "terminology": (
+        ["terminology", "bpe"],
+        {"prob": 0.5, "term_augment": 0.3, "term_replace": 0.3, "noise_blocks": "thai"},
+    ),
     "merge": (["merge", "bpe"], {"prob": 0.5}),
     "docify": (["docify", "bpe"], {"max_context": 2}),
     "window": (["bpe", "duplicate_mono", "window"], {"size": 8, "stride": 4}),

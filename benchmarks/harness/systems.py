@@ -71,6 +71,10 @@ PEERS = {peer.key: peer for peer in (EOLE, OPENNMT)}
 DOCUMENTS, DATASETS = System("onthefly", "documents"), System("`datasets` with Transformers", "datasets")
 ZEPHON = System("Zephon", "zephon", "zephon==0.2.0", "zephon==0.2.0 transformers==5.27.1 tokenizers==0.23.3", common="")
 FASTOKENS = System("fastokens, which only tokenizes", "fastokens", "fastokens==0.3.5", "numpy", common="")
+OPUSTRAINER = System(
+    "OpusTrainer", "opustrainer", "opustrainer==0.5", "pyyaml sacremoses sentencepiece==0.1.99 typo==0.1.5", common=""
+)
+MARIAN = System("Marian", "marian", "pymarian==1.12.42", "huggingface_hub portalocker pyyaml requests tqdm", common="")
 
 
 @cache

@@ -64,7 +64,7 @@ def _refuse_without_alignments(steps: Sequence[Step]) -> None:
     for step in steps:
         if step.kind.needs_alignment:
             raise ConfigError(
-                f"{step.name} needs alignments. Add path_align or align_column, or give the corpus transforms of its own."
+                f"{step.name} needs alignments. Add path_align or align_column, or give it transforms of its own."
             )
 
 

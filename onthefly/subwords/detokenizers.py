@@ -20,7 +20,7 @@ from onthefly.subwords.store import Splits
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SIDES, SPACER, UNSEGMENTED, WORDS, Pair, Scheme
-from onthefly.tokens.symbols import SymbolMap
+from onthefly.tokens.symbols import SymbolMap, Symbols
 
 PART = re.compile(f".[^{SPACER.starts}]*", re.DOTALL)
 SPACERS, NONE, MOSES = "spacers", "none", "moses:"

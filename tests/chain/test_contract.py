@@ -53,6 +53,7 @@ def all_settings(tmp_path_factory):
         (" ", " "),
     ]
     path = write_lines(folder / "text.tsv", [f"{a}\t{b}\t{number % 10 / 10}" for number, (a, b) in enumerate(pairs)])
+    links = write_lines(folder / "links", ["0-0" * bool(a.strip() and b) for a, b in pairs])
     tokenizers = subword_cases.cases(folder, [line.replace(TAG, "") for pair in pairs for line in pair])
     models = {key: value for key, value in tokenizers["bpe"][1].items() if key.endswith("_model")}
     settings = {}
@@ -60,6 +61,7 @@ def all_settings(tmp_path_factory):
         settings[name] = None
         if all(step not in EXTRAS or find_spec(EXTRAS[step]) for step in chain):
             corpus = {"path_tsv": path, "fields": {"score": 3}, "columns": [1] if name in ONE_SIDED else [1, 2]}
+            corpus |= {"path_align": links} if registry.find(name).needs_alignment else {}
             settings[name] = (models if "bpe" in chain else {}) | options | {
                 "data": {"a": corpus, "valid": corpus},
                 "transforms": chain,
@@ -152,7 +154,7 @@ def test_reserved_tokens_are_neither_lost_nor_split_nor_drawn(plan, name):
             tokens = {vocabs.src.tokens[number] for number in inside}
             assert not any(token.startswith("averyunlikely") or "Ta" in token.replace(TAG, "") for token in tokens)
             assert not {vocabs.src.pad, vocabs.src.bos, vocabs.src.unk} & set(inside.tolist())
-    if name not in ("merge", "docify", "window"):  # their rows are not single lines
+    if name not in ("merge", "docify", "window", "noise_pair"):  # their rows are not single lines
         for side in ("src", "tgt"):
             for (_, line, _), tokens in texts(loader, batches, side).items():
                 assert tokens.count(TAG) == ((line % 2 == 0 and line <= 90) or line == 94), tokens

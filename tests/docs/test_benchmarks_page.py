@@ -31,6 +31,7 @@ BRIEFLY = {
         "--workloads chats --megabytes 0.05 --repeats 1 --memory-cases 1 --peers",
         r"(?s)\| chats \| onthefly \| [1-9].*`split` \| \d.*memory: prose \| [1-9]",
     ),
+    "opustrainer.py": ("--cases UpperCase --pairs 3000 --repeats 1 --peers", r"\| UpperCase \| onthefly \| [1-9]"),
     "training.py": ("--updates 1 --warm-up 1 --cores 1", r"\| onthefly \| [1-9]"),
 }
 

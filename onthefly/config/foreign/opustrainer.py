@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Any
 
 from onthefly.config.foreign.opustrainer_modifiers import (
@@ -19,11 +20,13 @@ from onthefly.config.foreign.opustrainer_modifiers import (
     unfilled,
 )
 from onthefly.config.problems import KeyPath, Problems, suggest
+from onthefly.config.schema import Config
 from onthefly.config.yaml_file import Document
 
 log = logging.getLogger(__name__)
 KEYS = ("datasets", "stages", "modifiers", "num_fields", "trainer", "version")
 NO_DETOKENIZERS = {"src_detokenizer": "none", "tgt_detokenizer": "none"}
+MISSPELLED = 0.87  # the likeness of a key with one slip, and not of a name such as base_modifiers
 UNTIL = "`until DATASET EPOCHS`, with a number or inf"
 
 
@@ -107,6 +110,9 @@ def _read_stages(values: Mapping[str, Any], problems: Problems) -> list[Stage]:
     if not isinstance(values["stages"], list) or not values["stages"]:
         problems.add(("stages",), "it must list the names of the stages, as in `stages: [start, end]`.")
         return []
+    for key in _unused(values):
+        if "modifiers" not in values and SequenceMatcher(None, key.lower(), "modifiers").ratio() > MISSPELLED:
+            problems.add((key,), "unknown key, so these modifiers would be left out. Did you mean modifiers?")
     stages = []
     for number, name in enumerate(map(str, values["stages"])):
         path: KeyPath = (name,)
@@ -279,7 +285,7 @@ def _unused(values: Mapping[str, Any]) -> list[str]:
     def is_mix(value: Any) -> bool:
         return isinstance(value, list) and any(str(line).startswith("until ") for line in value)
 
-    listed = {*KEYS, *map(str, values["stages"])}
+    listed = {*KEYS, *Config.model_fields, *map(str, values["stages"])}
     return [key for key, value in values.items() if key not in listed and (is_theirs(value) or is_mix(value))]
 
 

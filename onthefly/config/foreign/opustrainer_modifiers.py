@@ -28,13 +28,13 @@ class Modifier(Options):
     """The options of a modifier. In the file, its name is the key of `probability`."""
 
     transform: ClassVar[str]
-    renamed: ClassVar[dict[str, str]] = {}  # each option's name in the transform
+    prefix: ClassVar[str] = ""  # which the transform has before the name of each option
     ordered: ClassVar[tuple[str, ...]] = ()  # a lower and an upper bound
 
     probability: Probability
 
     def wishes(self) -> Iterator[Wish]:
-        options = {ours: getattr(self, theirs) for theirs, ours in self.renamed.items()}
+        options = {self.prefix + key: value for key, value in self.model_dump(exclude={"probability"}).items()}
         yield Wish(self.transform, {"prob": self.probability} | options)
 
     @model_validator(mode="after")
@@ -73,7 +73,7 @@ class RemoveEndPunctModifier(Modifier):
 
 class MergeModifier(Modifier):
     transform = "merge"
-    renamed = {"min_lines": "merge_min_lines", "max_lines": "merge_max_lines"}
+    prefix = "merge_"
     ordered = ("min_lines", "max_lines")
 
     min_lines: PositiveInt = 2
@@ -82,7 +82,7 @@ class MergeModifier(Modifier):
 
 class NoiseModifier(Modifier):
     transform = "noise_pair"
-    renamed = {key: f"noise_{key}" for key in ("min_word_length", "max_word_length", "max_words")}
+    prefix = "noise_"
     ordered = ("min_word_length", "max_word_length")
 
     min_word_length: Size = 2
@@ -92,7 +92,7 @@ class NoiseModifier(Modifier):
 
 class PrefixModifier(Modifier):
     transform = "target_phrase"
-    renamed = {key: f"phrase_{key}" for key in ("min_words", "max_words", "template")}
+    prefix = "phrase_"
     ordered = ("min_words", "max_words")
 
     min_words: PositiveInt = 2
@@ -218,7 +218,7 @@ def _read_modifier(entry: dict[str, Any], path: KeyPath, problems: Problems) -> 
         return kind.model_validate(options | {"probability": probability})
     except ValidationError as error:
         for detail in error.errors():
-            key = name if detail["loc"] in ((), ("probability",)) else detail["loc"][0]
+            key = name if detail["loc"] in ((), ("probability",)) else str(detail["loc"][0])
             problems.add((*path, key), complaint(detail))
         return None
 

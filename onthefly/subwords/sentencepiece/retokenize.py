@@ -1,7 +1,5 @@
 """SentencePiece for text that is in other tokens already."""
 
-
-
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.transform import Context
 from onthefly.subwords.detokenizers import DetokenizerOptions, detokenizer_of, overlaps, sizes_of

@@ -57,6 +57,8 @@ class Terminology(Transform):
         self._template = HintTemplate(options.term_template)
 
     def __call__(self, chunk: Chunk, random: Random) -> Chunk:
+        if not self.options.prob:  # as in a stage that has no hints
+            return chunk
         # Drawing first spares most examples the work on their links.
         drawn = random.per_token(chunk.src).uniform() < self.options.prob
         rows = np.flatnonzero(chunk.src.sum(drawn))

@@ -42,7 +42,7 @@ def _one_of(table: Mapping[str, str], letter: str, luck: float) -> str:
 
 def _swapped(letters: str, luck: float) -> str:
     """The capital stays in its place."""
-    first, second = letters
+    first, second = letters[0], letters[1]
     if first.isupper() == second.isupper():
         return second + first
     return second.upper() + first.lower() if first.isupper() else second.lower() + first.upper()
