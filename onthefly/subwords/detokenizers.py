@@ -13,8 +13,7 @@ from onthefly.chain.words import rewritten
 from onthefly.errors import ConfigError, import_extra
 from onthefly.kernels.kernel import Array, kernel
 from onthefly.options import Options
-from onthefly.subwords.joining import glued, without_spacers
-from onthefly.subwords.letters import interned
+from onthefly.subwords.joining import begins_spacer, glued, without_spacers
 from onthefly.subwords.pretokenize import PRETOKENS
 from onthefly.subwords.store import Splits
 from onthefly.tokens.ragged import Ragged
@@ -22,7 +21,6 @@ from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SIDES, SPACER, UNSEGMENTED, WORDS, Pair, Scheme
 from onthefly.tokens.symbols import SymbolMap, Symbols
 
-PART = re.compile(f".[^{SPACER.starts}]*", re.DOTALL)
 SPACERS, NONE, MOSES = "spacers", "none", "moses:"
 
 
@@ -57,9 +55,9 @@ class Detokenizer:
         """The words, and for each part the position of its word, or -1 if it is in none."""
         return parts, parts.positions()
 
-    def spelled(self, part: str) -> str:
-        """What a part adds to its word."""
-        return part
+    def texts(self, parts: Array) -> Ragged:
+        """What each part adds to the text, apart from spaces and spacers."""
+        return self.symbols.spellings.select(parts)
 
 
 class SpacerDetokenizer(Detokenizer):
@@ -81,18 +79,21 @@ class SpacerDetokenizer(Detokenizer):
         positions[~empty] = words.positions()
         return words, positions[np.cumsum(begins) - 1]
 
-    def spelled(self, part: str) -> str:
-        return part.removeprefix(SPACER.starts)
-
     def _split_before_spacers(self, tokens: Array) -> Ragged:
-        return interned(self.symbols, list(map(PART.findall, self.symbols.strings(tokens))))
+        text = self.symbols.spellings.select(tokens)
+        begins = np.append(begins_spacer(text.values), True)
+        begins[text.offsets] = True
+        edges = np.flatnonzero(begins)
+        return Ragged(
+            self.symbols.intern_spans(text.values, edges[:-1], edges[1:]), np.searchsorted(edges, text.offsets)
+        )
 
 
 class MosesRules(Detokenizer):
     def __init__(self, context: Context, language: str) -> None:
         super().__init__(context)
         self._moses = import_extra("sacremoses", "normalize", "Moses's detokenizer").MosesDetokenizer(language)
-        self._part_sizes, self._word_sizes = sizes_of(self.symbols, self.spelled), sizes_of(self.symbols, str)
+        self._part_sizes, self._word_sizes = sizes_of(self.symbols, self._unescaped), sizes_of(self.symbols, str)
 
     def words(self, parts: Ragged) -> tuple[Ragged, Array]:
         words = rewritten(parts, lambda text: self._moses.detokenize([text]), self.symbols)
@@ -101,7 +102,10 @@ class MosesRules(Detokenizer):
         )
         return words, np.where(found.lengths > 0, np.append(found.values, -1)[found.offsets[:-1]], -1)
 
-    def spelled(self, part: str) -> str:
+    def texts(self, parts: Array) -> Ragged:
+        return Ragged.from_strings(map(self._unescaped, self.symbols.strings(parts)))
+
+    def _unescaped(self, part: str) -> str:
         """Moses undoes its escapes, such as `&amp;` and `@-@`."""
         return str(self._moses.detokenize([part])) if "&" in part or "@" in part else part
 

@@ -15,6 +15,7 @@ from onthefly.tokens.symbols import SymbolMap, Symbols
 NEWLINE = "｟newline｠"  # how a line spells a line feed
 RETURN = "｟return｠"
 VISIBLE = str.maketrans({"\n": NEWLINE, "\r": RETURN, "\t": "｟tab｠", " ": "｟space｠"})  # for pieces on a line
+SPACER_BYTES = SPACER.starts.encode()
 BYTE_PIECE = re.compile("<0x[0-9A-F]{2}>")
 
 
@@ -39,11 +40,20 @@ def join_spaced(symbols: Symbols, pieces: list[str], text_of: Callable[[list[str
     return prefix + join_between_tags(symbols, rest, lambda stretch: text_of(stretch).replace(SPACER.starts, " "))
 
 
+def begins_spacer(text: Array) -> Array:
+    """For each byte of UTF-8, whether a spacer begins there."""
+    first, second, third = SPACER_BYTES
+    return (text == first) & (np.roll(text, -1) == second) & (np.roll(text, -2) == third)
+
+
 def without_spacers(symbols: Symbols) -> SymbolMap:
     """The function that takes the spacer off the start of tokens."""
 
     def bare(tokens: Array) -> Array:
-        stripped = symbols.intern(token.removeprefix(SPACER.starts) for token in symbols.strings(tokens))
+        text = symbols.spellings.select(tokens)
+        starts, ends = text.offsets[:-1], text.offsets[1:]
+        has_spacer = np.append(begins_spacer(text.values), False)[starts] & (starts < ends)
+        stripped = symbols.intern_spans(text.values, starts + len(SPACER_BYTES) * has_spacer, ends)
         return np.where(tokens < symbols.reserved_count, tokens, stripped)
 
     return SymbolMap(symbols, bare)

@@ -1,9 +1,12 @@
 """SentencePiece for text that is in other tokens already."""
 
+import numpy as np
+
 from onthefly.chain.chunk import Chunk
 from onthefly.chain.transform import Context
+from onthefly.kernels.kernel import Array
 from onthefly.subwords.detokenizers import DetokenizerOptions, detokenizer_of, overlaps, sizes_of
-from onthefly.subwords.joining import BYTE_PIECE
+from onthefly.subwords.joining import BYTE_PIECE, SPACER_BYTES, begins_spacer
 from onthefly.subwords.sentencepiece.model import SpmModel
 from onthefly.subwords.sentencepiece.transform import SpmSegmenter
 from onthefly.subwords.tokenizer import (
@@ -14,9 +17,11 @@ from onthefly.subwords.tokenizer import (
     ThresholdOptions,
     Tokenizer,
 )
+from onthefly.tokens.interning import SPACE
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
 from onthefly.tokens.scheme import SIDES, SPACER, SideName
+from onthefly.tokens.symbols import SymbolMap
 
 
 class Retokenize(Tokenizer):
@@ -52,10 +57,12 @@ class Retokenize(Tokenizer):
         """Parts are measured as the model normalises them, since that is what its pieces spell."""
         detokenizer, file = self._detokenizers[side], SpmModel.load(self.context, self.model_path(side)).file
 
-        def normalized(part: str) -> str:
-            return file.normalize([detokenizer.spelled(part)])[0].replace(SPACER.starts, "")
+        def measure(new: Array) -> Array:
+            text = file.normalize_rows(detokenizer.texts(new))
+            found = text.sum((text.values != SPACE) - len(SPACER_BYTES) * begins_spacer(text.values))
+            return np.where(new < self.symbols.reserved_count, 1, found)
 
-        sizes = self.context.shared((Retokenize, detokenizer, file), lambda: sizes_of(self.symbols, normalized))
+        sizes = self.context.shared((Retokenize, detokenizer, file), lambda: SymbolMap(self.symbols, measure))
         return overlaps(parts.with_values(sizes(parts.values)), pieces.with_values(self._piece_sizes(pieces.values)))
 
 
