@@ -14,11 +14,10 @@ from onthefly.errors import ConfigError, import_extra
 from onthefly.kernels.kernel import Array, kernel
 from onthefly.options import Options
 from onthefly.subwords.joining import begins_spacer, glued, without_spacers
-from onthefly.subwords.pretokenize import PRETOKENS
 from onthefly.subwords.store import Splits
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import SIDES, SPACER, UNSEGMENTED, WORDS, Pair, Scheme
+from onthefly.tokens.scheme import PRETOKENS, SIDES, SPACER, UNSEGMENTED, WORDS, Pair, Scheme
 from onthefly.tokens.symbols import SymbolMap, Symbols
 
 SPACERS, NONE, MOSES = "spacers", "none", "moses:"

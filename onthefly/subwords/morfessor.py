@@ -20,7 +20,6 @@ from onthefly.files import decode, split_lines
 from onthefly.kernels.kernel import Array
 from onthefly.options import Options
 from onthefly.subwords.joining import is_tag, join_spaced
-from onthefly.subwords.pretokenize import PRETOKENS
 from onthefly.subwords.restriction import Allowed, Split, best_split, into_characters
 from onthefly.subwords.store import Splits, sparing
 from onthefly.subwords.tokenizer import MAX_NBEST, Segmenter, Tokenizer, require_words
@@ -28,7 +27,7 @@ from onthefly.subwords.unigram.lattice import Lattices
 from onthefly.subwords.unigram.model import Unigram
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import SPACER, Pair, Scheme, SideName
+from onthefly.tokens.scheme import PRETOKENS, SPACER, Pair, Scheme, SideName
 from onthefly.tokens.symbols import SymbolMap
 
 LONGEST_MORPH = 30

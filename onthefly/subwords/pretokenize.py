@@ -8,9 +8,8 @@ from onthefly.subwords.joining import join_spaced
 from onthefly.subwords.onmt.library import load_library
 from onthefly.subwords.tokenizer import require_words
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import SPACER, Pair, Scheme, SideName
+from onthefly.tokens.scheme import PRETOKENS, Pair, Scheme, SideName
 
-PRETOKENS = Scheme("pretokenized", starts=SPACER.starts)
 SETTINGS = {"mode": "aggressive", "spacer_annotate": True, "segment_alphabet_change": True}
 
 

@@ -57,5 +57,6 @@ class Scheme:
 WORDS = Scheme("words")
 BPE = Scheme("bpe", continues="@@")
 SPACER = Scheme("spacer", starts="▁")
+PRETOKENS = Scheme("pretokenized", starts=SPACER.starts)
 JOINER = Scheme("joiner", continues="￭", continued="￭")
 UNSEGMENTED = Pair(WORDS, WORDS)

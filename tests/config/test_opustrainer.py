@@ -170,7 +170,7 @@ def test_with_models_the_text_is_raw_and_links_count_the_pieces_that_the_library
 
 def test_only_sentencepiece_can_be_written_as_text():
     write("a.tsv", "a\tA\n")
-    with pytest.raises(ConfigError, match='stream_pieces: false .* corpus "a" has none'):
+    with pytest.raises(ConfigError, match=r'stream_pieces: false .* corpus "a" has none'):
         streamed(ONE, stream_pieces=False)
 
 

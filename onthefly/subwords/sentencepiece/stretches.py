@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from onthefly.kernels.kernel import Array
-from onthefly.subwords.joining import NEWLINE, glued
+from onthefly.subwords.joining import NEWLINE, begins_spacer, glued
 from onthefly.subwords.sentencepiece.file import SpmFile
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.scheme import SPACER
@@ -42,8 +42,7 @@ def fuse(symbols: Symbols, side: Ragged, places: Array) -> Ragged:
 
 def spacer_runs(text: Array) -> Array:
     """Where each run of spacers begins in UTF-8."""
-    first, second, third = SPACER.starts.encode()
-    places = np.flatnonzero((text[:-2] == first) & (text[1:-1] == second) & (text[2:] == third))
+    places = np.flatnonzero(begins_spacer(text))
     return places[np.diff(places, prepend=-4) != 3]
 
 
