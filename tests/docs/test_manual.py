@@ -85,6 +85,8 @@ def trained(tmp_path_factory):
             shutil.copy(f"tiny/model_step_{STEPS - 1}.pt", f"{name}.pt")
         for step in (4000, 5000, 6000):
             shutil.copy("m.pt", f"run/model_step_{step}.pt")
+        Path("theirs.yml").write_text("datasets: {a: a.tsv}\nstages: [only]\nonly: [a 1, until a 2]\nnum_fields: 2\n")
+        Path("a.tsv").write_text("the cat\tmiru\n")
         Path("news.fi.zst").write_bytes(gzip.compress(b"the cat .\n" * 4))
         for name in ("test.en", "raw.txt"):
             write_lines(folder / name, ["the cat ."])
