@@ -54,7 +54,11 @@ def python(warm, small_shared, monkeypatch):
         importlib.import_module(f"harness.{name}") for name in ("systems", "workloads", "speed")
     )
 
+    in_a_process = systems.execute
+
     def execute(command, cores=None, env=None):
+        if command[0] == "bash":
+            return in_a_process(command, cores, env)
         assert command[:2] == [sys.executable, "-m"]
         sys.argv = command[2:]
         try:
