@@ -15,6 +15,7 @@ from onthefly.tokens.symbols import SymbolMap, Symbols
 NEWLINE = "｟newline｠"  # how a line spells a line feed
 RETURN = "｟return｠"
 VISIBLE = str.maketrans({"\n": NEWLINE, "\r": RETURN, "\t": "｟tab｠", " ": "｟space｠"})  # for pieces on a line
+SPACER_BYTES = SPACER.starts.encode()
 BYTE_PIECE = re.compile("<0x[0-9A-F]{2}>")
 
 
@@ -39,14 +40,51 @@ def join_spaced(symbols: Symbols, pieces: list[str], text_of: Callable[[list[str
     return prefix + join_between_tags(symbols, rest, lambda stretch: text_of(stretch).replace(SPACER.starts, " "))
 
 
+def begins_spacer(text: Array) -> Array:
+    """For each byte of UTF-8, whether a spacer begins there."""
+    first, second, third = SPACER_BYTES
+    return (text == first) & (np.roll(text, -1) == second) & (np.roll(text, -2) == third)
+
+
 def without_spacers(symbols: Symbols) -> SymbolMap:
     """The function that takes the spacer off the start of tokens."""
 
     def bare(tokens: Array) -> Array:
-        stripped = symbols.intern(token.removeprefix(SPACER.starts) for token in symbols.strings(tokens))
+        text = symbols.spellings.select(tokens)
+        starts, ends = text.offsets[:-1], text.offsets[1:]
+        has_spacer = np.append(begins_spacer(text.values), False)[starts] & (starts < ends)
+        stripped = symbols.intern_spans(text.values, starts + len(SPACER_BYTES) * has_spacer, ends)
         return np.where(tokens < symbols.reserved_count, tokens, stripped)
 
     return SymbolMap(symbols, bare)
+
+
+class PieceText:
+    """Gives the UTF-8 that each row of SentencePiece's pieces spells. A reserved token is a word of its own."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols, self._texts = symbols, SymbolMap(symbols, self._texts_of)
+        self._bytes = SymbolMap(symbols, lambda pieces: list(map(_byte_of, symbols.strings(pieces))))
+
+    def __call__(self, side: Ragged) -> Ragged:
+        texts, values = self._texts(side.values), self._bytes(side.values)
+        pieces, places = self._symbols.spellings.select(texts), np.flatnonzero(values >= 0)
+        pieces.values[pieces.offsets[places]] = values[places]
+        edges = pieces.offsets[side.offsets]
+        has_space = (np.diff(edges) > 0) & (np.append(pieces.values, 0)[edges[:-1]] == ord(" "))
+        return pieces.slices(edges[:-1] + has_space, np.diff(edges) - has_space)
+
+    def _texts_of(self, pieces: Array) -> Array:
+        """A symbol is whole UTF-8, so one letter holds the place of a piece that is a byte."""
+        spelled = zip(self._symbols.strings(pieces), pieces < self._symbols.reserved_count, strict=True)
+        return self._symbols.intern(
+            f" {piece}" if reserved else "b" if _byte_of(piece) >= 0 else piece.replace(SPACER.starts, " ")
+            for piece, reserved in spelled
+        )
+
+
+def _byte_of(piece: str) -> int:
+    return int(piece[1:-1], 16) if BYTE_PIECE.fullmatch(piece) else -1
 
 
 def byte_pieces(text: str) -> list[str]:
