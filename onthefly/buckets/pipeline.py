@@ -16,6 +16,7 @@ from onthefly.chain.tally import Tally
 from onthefly.chain.text import to_words
 from onthefly.chain.transform import Context, Joiner, Mode
 from onthefly.corpus.corpus import Lines
+from onthefly.corpus.screening.drops import DropTable
 from onthefly.errors import DataError
 from onthefly.kernels.kernel import Array
 from onthefly.tokens.ragged import Ragged
@@ -54,6 +55,7 @@ class Pipeline:
             made = {id(steps): Chain(name, steps, own) for steps in distinct(stages)}
             self.chains[name] = [made[id(steps)] for steps in stages]
         self.symbols.keep()
+        self._drops = DropTable(recipe.drops, list(self.chains))
         self._groups: dict[str, Array | None] = {}
         self._windows: dict[tuple[str, int], Windows] = {}
 
@@ -79,6 +81,7 @@ class Pipeline:
                 config = self.recipe.config
                 key = digest(
                     [steps[0].name, steps[0].values, config.is_reversed(name), self.chains[name][0].reads_pairs]
+                    + self.recipe.drop_states(name)
                 )
                 self._groups[name] = self.recipe.corpora[name].table(key, lambda: self._group_starts(name, joiner))
         return self._groups[name]
@@ -174,6 +177,8 @@ class Pipeline:
 
         `keys` has the key of each line's corpus, and `corpus` its number if they are of several.
         """
+        if dropped := self._drops.look_up(chain.corpus if corpus is None else corpus, rows):
+            lines = lines.without(dropped)
         with tally.timing("splitting words"):
             text = Pair(lines.src, lines.src if lines.tgt is None else lines.tgt)
             reverse = self.recipe.config.is_reversed(chain.corpus)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from onthefly.buckets.screening import find_drops
 from onthefly.buckets.suitability import check_corpus
 from onthefly.chain.assets import Assets
 from onthefly.chain.step import Step, distinct, frame_of, keeper, template_of
@@ -15,6 +16,7 @@ from onthefly.chain.transform import Joiner
 from onthefly.config.chains import StepFinder
 from onthefly.config.schema import Config
 from onthefly.corpus.corpus import Corpus, open_corpora
+from onthefly.corpus.screening.drops import Drops
 from onthefly.user_code import definition_of, files_of, import_object
 
 
@@ -40,6 +42,7 @@ class Recipe:
     steps: Mapping[str, list[list[Step]]]  # each corpus's chain in each stage
     code: Mapping[str, Code]  # of the user's transforms and mixing, by the names that the config gives them
     folder: str  # what the config's paths are relative to
+    drops: Mapping[str, Mapping[str, Drops]]  # by corpus and reason, where it has `dedup` or `decontaminate`
 
     def all_steps(self) -> Iterator[Step]:
         return iter({step.key: step for steps in self._chains() for step in steps}.values())
@@ -54,6 +57,10 @@ class Recipe:
 
     def keeps_whitespace(self, name: str) -> bool:
         return any(map(keeper, distinct(self.steps[name])))
+
+    def drop_states(self, name: str) -> list[Any]:
+        """Plain values that change with the lines which a corpus drops. There are none without the keys."""
+        return [[reason, *drops.state] for reason, drops in self.drops.get(name, {}).items()]
 
     def frame(self, name: str) -> tuple[int, int]:
         """How many tokens a batch adds before and after each target of a corpus."""
@@ -85,7 +92,9 @@ def open_recipe(config: Config, assets: Assets | None = None, verify: bool = Fal
     for name in names:
         check_corpus(config, name, distinct(steps[name]))
     corpora = open_corpora({name: config.data[name] for name in names}, config, verify)
-    return Recipe(config, corpora, assets or Assets(), steps, code, os.getcwd())
+    return Recipe(
+        config, corpora, assets or Assets(), steps, code, os.getcwd(), find_drops(config, corpora, steps, verify)
+    )
 
 
 def digest(value: Any) -> str:

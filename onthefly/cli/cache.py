@@ -51,7 +51,8 @@ def _build(args: argparse.Namespace) -> None:
     for name in config.data:
         if joiners[name][0]:
             Pipeline(recipe, [name], "valid" if name in config.names("valid") else "train").size(name)
-        print(f"{name}: {counted(recipe.corpora[name].size, 'line')}", flush=True)
+        drops = "".join(f", {found.count:,} dropped by {why}" for why, found in recipe.drops.get(name, {}).items())
+        print(f"{name}: {counted(recipe.corpora[name].size, 'line')}{drops}", flush=True)
 
 
 def _build_share(args: argparse.Namespace) -> None:

@@ -10,6 +10,7 @@ from onthefly.config.chains import StepFinder, listed
 from onthefly.config.problems import KeyPath, Problems, suggest
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig, UntilEpochs
+from onthefly.corpus.options import CorpusFiles
 from onthefly.errors import ConfigError
 from onthefly.wording import counted
 
@@ -40,6 +41,22 @@ def check_mix(config: Config, problems: Problems) -> None:
                 f'stage {stage} would never end: "{end.corpus}" is not a training corpus with a weight in it.'
                 + suggest(end.corpus, active),
             )
+
+
+def check_decontamination(config: Config, problems: Problems) -> None:
+    asking, valid = [name for name, entry in config.data.items() if entry.decontaminate], set(config.names("valid"))
+    for name in asking:
+        if name in valid:
+            problems.add(("data", name, "decontaminate"), "a validation set would lose every line. Remove it here.")
+        elif not (valid or config.path_test or problems.found):  # an invalid path_test has been left out
+            problems.add(
+                ("data", name, "decontaminate"), "it has nothing to look for. Add a validation set or path_test."
+            )
+    for number, files in enumerate(config.path_test):
+        for key in sorted(files.model_extra.keys() - set(files.format.borrowed)):
+            problems.add(("path_test", number, key), f"unknown key.{suggest(key, CorpusFiles.known_keys())}")
+    if config.path_test and not asking and not problems.found:
+        log.warning("path_test has no effect until a corpus has decontaminate: true.")
 
 
 def check_chains(config: Config, problems: Problems) -> None:

@@ -8,7 +8,14 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from onthefly.config.checks import check_chains, check_mix, check_transform_names, options_of, unknown_keys
+from onthefly.config.checks import (
+    check_chains,
+    check_decontamination,
+    check_mix,
+    check_transform_names,
+    options_of,
+    unknown_keys,
+)
 from onthefly.config.foreign import opennmt
 from onthefly.config.idle_options import warn_of_idle_options
 from onthefly.config.problems import KeyPath, Problems
@@ -42,6 +49,7 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
     config = _validate(opennmt.adapt(values, set().union(*in_use.values()), problems), problems)
     if config is not None:
         check_mix(config, problems)
+        check_decontamination(config, problems)
         check_chains(config, problems)
         check_transform_names(config, problems)
         config = _without_unknown_keys(config, unknown_keys(config, in_use), problems, allow_unknown)

@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from pydantic import Field
+
 from onthefly.config.stream import (
     BatchOptions,
     CorpusConfig,
     CountingOptions,
     MixOptions,
     RuntimeOptions,
+    TestFiles,
     VocabularyOptions,
 )
 from onthefly.config.training import TrainingOptions
@@ -31,6 +34,9 @@ class Config(
 
     data: dict[str, CorpusConfig]
     """The corpora, by name."""
+    path_test: TestFiles = Field([])
+    """Test sets, which `decontaminate` keeps out of a corpus as it does the validation sets. Each is a path as for
+    `path_src`, or the keys of any format, as in `{path_sgm: test.en.sgm}`."""
 
     def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
         """Only the keys that were set, of some two hundred."""

@@ -62,9 +62,24 @@ class CorpusConfig(CorpusFiles, extra="allow"):
     """If false, lines are drawn in file order."""
     reverse: bool = False
     """Swap the two sides, and `src_lang` with `tgt_lang`, before the transforms."""
+    dedup: Literal["pair", "src", "tgt"] | None = None
+    """Keep only the first of the lines that have the same `pair`, `src` or `tgt`, in all shards. The sides are those
+    of the files, whatever `reverse` says. Lines are the same if their words are, or their bytes if the tokenizer keeps
+    white space."""
+    decontaminate: bool = False
+    """Drop a line if either side is any side of a line of a validation set or of `path_test`, ignoring case,
+    punctuation and spacing. A side that is nothing but punctuation must have the same punctuation. The sides of a
+    conversation are the first message of the user and the first of the assistant."""
 
     def weight_at(self, stage: int) -> float:
         return self.weight[stage if len(self.weight) > 1 else 0]
+
+
+def _as_files(entry: Any) -> Any:
+    return entry if isinstance(entry, Mapping | CorpusFiles) else {"path_src": entry}
+
+
+TestFiles = Many[Annotated[CorpusFiles, BeforeValidator(_as_files)]]
 
 
 class UntilEpochs(Options):

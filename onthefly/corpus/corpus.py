@@ -49,6 +49,13 @@ class Lines:
     fields: dict[str, Array]  # float64 [rows]
     skipped: dict[str, Array]  # for each reason that applies to any row, bool [rows]
 
+    def without(self, skipped: dict[str, Array]) -> "Lines":
+        """With further rows skipped, for other reasons."""
+        gone = np.logical_or.reduce(list(skipped.values()))
+        src, tgt, links = (None if part is None else _emptied(part, gone) for part in (self.src, self.tgt, self.links))
+        assert src is not None
+        return Lines(src, tgt, links, self.fields, self.skipped | skipped)
+
 
 def open_corpus(name: str, files: CorpusFiles, options: ReadOptions) -> "Corpus":
     return open_corpora({name: files}, options)[name]
@@ -122,7 +129,7 @@ class Corpus:
         fields = dict(zip(self._fields, np.ascontiguousarray(numbers.T), strict=True))
         skipped = {}
         if flags.any():
-            texts = [text.slices(text.offsets[:-1], np.where(flags, 0, text.lengths)) for text in texts]
+            texts = [_emptied(text, flags) for text in texts]
             reasons = {"bad line": flags & BAD != 0, "long line": flags == LONG}
             skipped = {reason: chosen for reason, chosen in reasons.items() if chosen.any()}
         links = parse_links(texts[2])[0] if self.aligned else None
@@ -226,6 +233,10 @@ class Corpus:
         ]
         numbers = [(self._fields, note["numbers_digest"]) for note in notes[0] if self._fields]
         return xxhash.xxh3_128_hexdigest(ascii((content, numbers)).encode())
+
+
+def _emptied(rows: Ragged, chosen: Array) -> Ragged:
+    return rows.slices(rows.offsets[:-1], np.where(chosen, 0, rows.lengths))
 
 
 @without_collection()  # it would go through the objects of all files again and again

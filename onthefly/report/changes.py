@@ -15,6 +15,8 @@ REASONS = {
     "empty": "a side is empty",
     "bad line": "the line cannot be read (bad_lines: skip)",
     "long line": "the line has more bytes than max_line_bytes",
+    "dedup": "the line repeats an earlier one (dedup)",
+    "decontaminate": "a side is in a validation or test set (decontaminate)",
     "longer than batch_size": "it is wider than batch_size",
     "longer than pack": "it is longer than pack",
 }

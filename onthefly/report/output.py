@@ -15,7 +15,7 @@ def refuse_inputs(outputs: Iterable[str], config: Config, *others: str | None) -
     settings = config.to_dict()
     named = [
         path
-        for keys in (settings, *settings["data"].values())
+        for keys in (settings, *settings["data"].values(), *settings.get("path_test", []))
         for key, value in keys.items()
         if key.startswith("path_") or key.endswith(("_vocab", "_model"))
         for path in (value if isinstance(value, list) else [value])

@@ -118,6 +118,8 @@ class Tracer:
             name, tally, steps = single.corpus, Tally(), []
             for label, chunk in self.run(single, tally):
                 steps.append(Snapshot(label, self._examples(chunk)))
+            if not steps[0].examples and name in self.plan.drops and single.text is None:
+                steps[0] = self._as_in_the_file(single)
             final = self._encoded(name, self.builder.fitting(name, chunk, tally))
             groups = None if single.text else self.pipeline.groups(name)
             row = int(single.units[0] if groups is None else groups[single.units[0]])
@@ -144,6 +146,13 @@ class Tracer:
             chunk = replace(chunk, fields=corpus.read(rows % corpus.size).fields)
         yield "read", chunk
         yield from self.pipeline.transform(name, self.stage, chunk, tally)
+
+    def _as_in_the_file(self, single: Selection) -> Snapshot:
+        """A line that is dropped before the first step."""
+        lines = self.plan.corpora[single.corpus].read(single.units, raw=self.plan.keeps_whitespace(single.corpus))
+        text = Pair(lines.src, lines.src if lines.tgt is None else lines.tgt)
+        label, chunk = next(self.run(replace(single, text=text), Tally()))
+        return Snapshot(label, [] if lines.skipped else self._examples(chunk))
 
     def _examples(self, chunk: Chunk) -> list[Example]:
         names = SIDES if is_text(chunk.tgt) else self.sides  # a pair that `prompt` has yet to join

@@ -23,6 +23,7 @@ BATCH_KEYS = (
 )
 MIX_KEYS = "mixing_temperature weight_unit epochs shuffle_block"
 WHITE_SPACE = "white space that the tokenizer gets"
+DROPS = "lines that dedup and decontaminate look for"
 # Between lines that each begin with 0xFF: what splitting into words loses, or what may spell a special token.
 IRREGULAR = re.compile(rb"[\r\n<\[]|  |\xff | \xff")
 LINES_AT_ONCE = 256
@@ -44,7 +45,9 @@ class Settings:
     def changed(self, stage: int, stored: Mapping[str, str]) -> list[str]:
         """The groups that differ from the stored ones. States of release 0.1 know less of the user's code."""
         now = self.of_stage(stage)
-        differing = [group for group in dict.fromkeys([*now, WHITE_SPACE]) if stored.get(group) != now.get(group)]
+        differing = [
+            group for group in dict.fromkeys([*now, WHITE_SPACE, DROPS]) if stored.get(group) != now.get(group)
+        ]
         earlier = self._digests(stage, whole_files=False) if differing else {}
         differing = [group for group in differing if stored.get(group) != earlier.get(group)]
         if WHITE_SPACE in differing and WHITE_SPACE not in stored and self._words_were_enough():
@@ -96,6 +99,8 @@ class Settings:
             groups[WHITE_SPACE] = [
                 (name, plan.corpora[name].raw_digest) for name in keeping if keeper(plan.steps[name][stage])
             ]
+        if screened := [(name, states) for name in names if (states := plan.drop_states(name))]:
+            groups[DROPS] = screened
         return {group: digest(value) for group, value in groups.items()}
 
     @cached_property

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, TypeAdapter, model_validator
 
 from onthefly.chain.assets import Assets
 from onthefly.chain.chunk import Chunk
@@ -17,7 +18,7 @@ from onthefly.kernels.kernel import Array, kernel
 from onthefly.options import Many
 from onthefly.tokens.ragged import Ragged
 from onthefly.tokens.random import Random
-from onthefly.tokens.scheme import SIDES, sides_of
+from onthefly.tokens.scheme import SIDES, SideName, sides_of
 from onthefly.tokens.scripts import letters_of, unspaced
 from onthefly.tokens.symbols import SymbolMap, Symbols
 from onthefly.transforms.tags import Languages
@@ -78,7 +79,7 @@ class Clean(Transform):
     name = "clean"
     when = "corpus"
 
-    class Options(Transform.Options):
+    class Options(Languages):
         src_eq_tgt: bool = True
         """Drop a pair whose sides are the same. Turn this off for a corpus that is its own target."""
         same_char: bool = True
@@ -97,6 +98,18 @@ class Clean(Transform):
         """Drop a pair if a side has more characters per word than this, spaces included."""
         langid: Many[str] = Field(default=[])
         """Drop a pair unless each side seems to be in one of these languages, such as `[en, de]` (extra `langid`)."""
+        langid_by_side: bool = False
+        """Drop a pair unless the source seems to be in `src_lang` and the target in `tgt_lang`. `pt-BR` counts as
+        `pt`, and a side whose language is `''` is not checked."""
+
+        @model_validator(mode="before")
+        @classmethod
+        def _without_idle_languages(cls, values: dict[str, Any]) -> dict[str, Any]:
+            """Languages that are set for another transform must not change the digest of the settings."""
+            with suppress(ValueError):  # the field reports it
+                if (wanted := values.get("langid_by_side")) and TypeAdapter(bool).validate_python(wanted):
+                    return values
+            return {key: value for key, value in values.items() if key not in Languages.model_fields}
 
     @classmethod
     def revision(cls, options: Options, assets: Assets) -> int:
@@ -105,7 +118,9 @@ class Clean(Transform):
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
         require_words(context, sides_of(context.has_target))
-        self.identifier = _language_identifier(context, options.langid) if options.langid else None
+        self.languages = [_languages_of(options, side) for side in sides_of(context.has_target)]
+        allowed_languages = {key: codes for side in self.languages for key, codes in side.items()}
+        self.identifier = _language_identifier(context, allowed_languages) if allowed_languages else None
         self.width, self.words = self._per_word(_width, "width"), self._per_word(_words, "words")
         self.bad_words = {}
         if options.same_char:
@@ -149,11 +164,13 @@ class Clean(Transform):
             yield "avg_tok_min", average < options.avg_tok_min
             yield "avg_tok_max", average > options.avg_tok_max
         if self.identifier is not None:
-            for side in sides:
-                foreign = wanted.copy()
-                lines = sentences(side.select(np.flatnonzero(wanted)), self.symbols)
-                foreign[wanted] = [self.identifier.classify(line)[0] not in options.langid for line in lines]
-                yield "langid", foreign
+            for side, languages in zip(sides, self.languages, strict=True):
+                rows = np.flatnonzero(wanted & bool(languages))
+                found = [self.identifier.classify(line)[0] for line in sentences(side.select(rows), self.symbols)]
+                for reason, codes in languages.items():
+                    foreign = np.zeros(len(side), bool)
+                    foreign[rows] = [code not in codes for code in found]
+                    yield reason, foreign
 
     def _containing(self, pattern: re.Pattern[str]) -> SymbolMap:
         return self._per_word(lambda word: pattern.search(word) is not None, pattern.pattern)
@@ -201,12 +218,28 @@ def _script_class(key: str, scripts: list[str], negation: str) -> Any:
     return regex.compile(f"[{negation}{classes}]")
 
 
-def _language_identifier(context: Context, languages: list[str]) -> Any:
+def _languages_of(options: Clean.Options, side: SideName) -> dict[str, list[str]]:
+    """What a side may be in, by each option that has a say."""
+    key, languages = f"{side}_lang", {"langid": options.langid} if options.langid else {}
+    if options.langid_by_side and key not in options.model_fields_set:
+        raise ConfigError(f"langid_by_side needs the language of each side. Set {key} on the corpus.")
+    if code := getattr(options, key):
+        languages[key] = [re.split("[-_]", code.lower())[0]]
+    return languages
+
+
+def _language_identifier(context: Context, languages: dict[str, list[str]]) -> Any:
     library = import_extra("py3langid.langid", "langid", "the option langid")
     identifier = context.shared(library, lambda: library.LanguageIdentifier.from_model_file(library.MODEL_FILE))
-    if unknown := [language for language in languages if language not in identifier.labels]:
-        known = ", ".join(sorted(identifier.labels))
-        raise ConfigError(f'langid: "{unknown[0]}" is not a language that can be recognised. Choose from: {known}.')
+    for key, codes in languages.items():
+        if unknown := [code for code in codes if code not in identifier.labels]:
+            known = ", ".join(sorted(identifier.labels))
+            inline = (
+                "" if key == "langid" else f" {{clean: {{{key}: CODE}}}} sets it for clean alone; '' checks nothing."
+            )
+            raise ConfigError(
+                f'{key}: "{unknown[0]}" is not a language that can be recognised.{inline} Choose from: {known}.'
+            )
     return identifier
 
 

@@ -2,8 +2,10 @@ import random
 import sys
 
 import pytest
+from streams import config, rows, take
 from transform_support import Bench
 
+from onthefly import Loader
 from onthefly.errors import ConfigError, OnTheFlyError
 
 ODD = ["„Ja“ , sagte er … ( 5\u00a0% )", "``so'' it’s — \"done\".", "１，２。\x07", "", "« oui »", "1\u00a0000"]
@@ -106,6 +108,39 @@ def test_the_language_check():
     bench = Bench("clean", langid=["en", "de"])
     assert bench([english, french, english, ""], [german, german, french, german]) == ([english], [german])
     assert bench.counts == {"langid": 2, "empty": 1}
+
+
+ENGLISH, GERMAN = "The children are playing in the garden.", "Die Kinder spielen heute im großen Garten."
+MIXED = {"src": [ENGLISH, GERMAN, ENGLISH, GERMAN], "tgt": [GERMAN, ENGLISH, ENGLISH + " Yes.", GERMAN + " Ja."]}
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_each_side_is_checked_against_its_own_language(reverse):
+    pytest.importorskip("py3langid")
+    languages = {"a": ("en-GB", "de"), "b": ("DE", "en_US"), "c": ("en", "")}
+    data = {name: MIXED | {"src_lang": src, "tgt_lang": tgt} for name, (src, tgt) in languages.items()}
+    loader = Loader(config(data, transforms=["clean"], langid_by_side=True, reverse=reverse, epochs=1))
+    assert sorted(rows(loader, take(loader))) == [("a", 1, 0), ("b", 2, 0), ("c", 1, 0), ("c", 3, 0)]
+    counts = loader.stats()["corpora"]["a"]["transforms"]["clean"]
+    assert (counts["src_lang"], counts["tgt_lang"]) == (2, 1)
+
+
+def test_a_language_that_is_missing_or_unknown_is_named():
+    pytest.importorskip("py3langid")
+    with pytest.raises(ConfigError, match="Set tgt_lang on the corpus"):
+        Bench("clean", langid_by_side=True, src_lang="en")
+    with pytest.raises(ConfigError, match='tgt_lang: "toy" is not a language'):
+        Bench("clean", langid_by_side=True, src_lang="en", tgt_lang="toy")
+    assert Bench("clean", langid_by_side=True, src_lang="de", has_target=False)([ENGLISH, GERMAN]).src == [GERMAN]
+
+
+@pytest.mark.parametrize("keys", [{}, {"langid_by_side": "false"}])
+def test_languages_alone_change_neither_the_batches_nor_the_state(keys):
+    states = [
+        Loader(config({"a": MIXED}, transforms=["clean"], **given)).state_dict()["settings"]
+        for given in ({}, {"src_lang": "fr", "tgt_lang": "toy"} | keys)
+    ]
+    assert states[0] == states[1]
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,15 @@ def _trusted(checkpoint: "Checkpoint", given: Config) -> Config:
     whole = given.to_dict()["data"]  # a checkpoint does not keep the secrets of URLs
     stored = checkpoint.settings["data"]
     data = stored | {name: keys for name, keys in whole.items() if with_hidden_urls(keys) == stored.get(name)}
-    return load_config(checkpoint.settings | {"data": data}, cache_dir=given.cache_dir, num_workers=given.num_workers)
+    tests = [
+        next((keys for keys in given.to_dict().get("path_test", []) if with_hidden_urls(keys) == entry), entry)
+        for entry in checkpoint.settings.get("path_test", [])
+    ]
+    return load_config(
+        checkpoint.settings | {"data": data, "path_test": tests},
+        cache_dir=given.cache_dir,
+        num_workers=given.num_workers,
+    )
 
 
 def _latest_run(save_model: str) -> dict[int, Path]:

@@ -74,7 +74,7 @@ def _about_leaks(findings: Findings, survey: Survey) -> Remarks:
             text = (
                 f"{overlap.found:,} of the {overlap.lines:,} lines of `{overlap.valid}` also "
                 f"{'occurs' if overlap.found == 1 else 'occur'} in `{overlap.train}`{part}, so validation may look "
-                "better than it is. Remove the overlap from one of the two."
+                "better than it is. Set decontaminate: true on the training corpus."
             )
             yield f"leak of {overlap.valid}", text
 

@@ -45,7 +45,10 @@ class _Hits:
 
 
 def overlaps(plan: Plan, surveys: Mapping[str, Survey], scan_all: bool) -> list[Overlap]:
-    """For each validation set and each training corpus. Texts must be equal byte for byte."""
+    """For each validation set and each training corpus. Texts must be equal byte for byte.
+
+    A corpus with `decontaminate` has been searched already, and gives no such line.
+    """
     config, corpora = plan.config, plan.corpora
     valid = {
         name: list(zip(*_sides(corpora[name], np.arange(min(corpora[name].size, MOST_VALID_LINES))), strict=True))
@@ -54,7 +57,8 @@ def overlaps(plan: Plan, surveys: Mapping[str, Survey], scan_all: bool) -> list[
     if not valid:
         return []
     wanted = {text for lines in valid.values() for sides in lines for text in sides if text.strip()}
-    distinct = {corpora[name].digest: name for name in config.names("train")}  # the same files may serve twice
+    searched = {name: corpora[name].digest for name in config.names("train") if not config.data[name].decontaminate}
+    distinct = {digest: name for name, digest in searched.items()}  # the same files may serve twice
     blocks = {
         name: _blocks(corpora[name], None if scan_all else _allowance(surveys[name], len(distinct)))
         for name in distinct.values()
@@ -64,7 +68,9 @@ def overlaps(plan: Plan, surveys: Mapping[str, Survey], scan_all: bool) -> list[
     ) as advance:
         hits = {digest: _scan(corpora[name], blocks[name], wanted, advance) for digest, name in distinct.items()}
     return [
-        _overlap(corpora[name], lines, corpora[train], hits[corpora[train].digest])
+        _overlap(
+            corpora[name], lines, corpora[train], hits[searched[train]] if train in searched else _Hits({}, set(), 1)
+        )
         for name, lines in valid.items()
         for train in config.names("train")
     ]
