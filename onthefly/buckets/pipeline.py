@@ -79,10 +79,8 @@ class Pipeline:
             self._groups[name] = None
             if joiner is not None:
                 config = self.recipe.config
-                key = digest(
-                    [steps[0].name, steps[0].values, config.is_reversed(name), self.chains[name][0].reads_pairs]
-                    + self.recipe.drop_states(name)
-                )
+                sides = config.is_reversed(name), self.chains[name][0].reads_pairs
+                key = digest([steps[0].name, steps[0].values, *sides, *self.recipe.drop_states(name)])
                 self._groups[name] = self.recipe.corpora[name].table(key, lambda: self._group_starts(name, joiner))
         return self._groups[name]
 

@@ -24,6 +24,7 @@ BRIEFLY = {
     "scale.py": ("--pairs 500 1000 --repeats 1", r"\| Private memory of a producer, MB \| [1-9]"),
     "sharing.py": ("--ranks 2 --buckets 4 --repeats 1", r"(?s)\| 2 \| \d.*steered against plain \| \d"),
     "soak.py": ("--pairs 500 --minutes 0.01", r"\| multi30k-unigram \| [\d,]+ \| [1-9]\d* MB"),
+    "dirty_data.py": ("--pairs 500", r"\| dedup \| 500 \| 50 \| \d"),
     "indexing.py": ("--megabytes 1 --repeats 1", r"random lines: \d"),
     "vocabulary.py": ("--pairs 2000 --repeats 1 --processes 1 --peers", r"\| onthefly \| \d"),
     "transforms.py": ("--data ../shared/data --repeats 1 bpe filter_regex", r"\| `bpe` \| dropout 0.1 \| [1-9]"),

@@ -297,7 +297,7 @@ def test_the_vocabulary_counts_only_what_stays(project, tmp_path):
 
 def test_the_debug_view_and_the_report_give_the_reasons(project, capsys):
     settings, flags = project
-    main(["debug_transforms", *flags, "-corpus", "a", "-lines", "4", "7"])
+    main(["debug_transforms", *flags, "-corpus", "a", "-line", "4", "7"])
     assert re.search(r"(?s)src +a b\n.*earlier one \(dedup\).*Held out!.*\(decontaminate\)", capsys.readouterr().out)
     findings = examine(settings)
     assert findings.surveys["a"].dropped == {"dedup": 1, "decontaminate": 1}

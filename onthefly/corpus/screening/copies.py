@@ -4,7 +4,6 @@ Each run of lines is sorted in memory and written out. Then one range of hashes 
 holds no hash twice, so the ranges are about equally full however often a line repeats.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -13,14 +12,15 @@ import numpy as np
 import xxhash
 
 from onthefly.corpus.corpus import Corpus
+from onthefly.corpus.index.flattening import SPACE
+from onthefly.corpus.index.scan import CR, LF
 from onthefly.corpus.screening.blocks import blocks_of
-from onthefly.kernels.kernel import Array
+from onthefly.kernels.kernel import Array, kernel
 from onthefly.tokens.ragged import Ragged
 
 RUN_LINES = 1 << 19
 _RECORD_BYTES = 24  # the two halves of a hash, and a row
-_END = b"\xff"  # is not UTF-8
-_SPACES = re.compile(b"  +")
+_END_OF_SIDE, _END_OF_LINE = 0xFE, 0xFF  # UTF-8 has neither
 
 
 @dataclass(frozen=True)
@@ -73,22 +73,15 @@ def _runs(corpus: Corpus, copies: Copies) -> Iterator[Array]:
 
 
 def _records(first: int, sides: list[Ragged], copies: Copies) -> Array:
-    texts = {side: _texts(sides[side], copies.raw) for side in {*copies.compared, *copies.needed}}
-    joined = map(_END.join, zip(*(texts[side] for side in copies.compared), strict=True))
-    hashes = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, joined)), np.uint64).reshape(-1, 2)
-    filled = np.ones(len(hashes), bool)
+    blank = np.zeros(len(sides[0]), bool)
     for side in copies.needed:
-        if blank := [row for row, text in enumerate(texts[side]) if not text.strip(b" \r\n")]:
-            filled[blank] = False
-    rows = np.flatnonzero(filled)
-    return np.vstack([hashes[rows].T, (first + rows).astype(np.uint64)])
-
-
-def _texts(side: Ragged, raw: bool) -> list[bytes]:
-    text = side.framed([], list(_END)).values.tobytes()
-    if not raw:
-        text = _SPACES.sub(b" ", text).lstrip(b" ").replace(b" " + _END, _END).replace(_END + b" ", _END)
-    return text.split(_END)[:-1]
+        _mark_blank(sides[side].values, sides[side].offsets, blank)
+    rows, compared = np.flatnonzero(~blank), Ragged.concatenate([sides[side] for side in copies.compared])
+    out = np.empty(len(compared.values) + len(compared), np.uint8)
+    size = _spell(compared.values, compared.offsets, len(blank), rows, copies.raw, out)
+    texts = out[:size].tobytes().split(bytes([_END_OF_LINE]))[:-1]
+    hashes = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, texts)), np.uint64).reshape(-1, 2)
+    return np.vstack([hashes.T, (first + rows).astype(np.uint64)])
 
 
 def _mark_later(records: Array, bits: Array) -> Array:
@@ -111,3 +104,33 @@ def _ranges(runs: list[Array]) -> Iterator[Array]:
         if stops != starts:
             yield np.concatenate([run[:, a:b] for run, a, b in zip(runs, starts, stops, strict=True)], axis=1)
         starts = stops
+
+
+@kernel
+def _mark_blank(values: Array, offsets: Array, blank: Array) -> None:
+    for row in range(len(blank)):
+        at = offsets[row]
+        while at < offsets[row + 1] and (values[at] == SPACE or values[at] == CR or values[at] == LF):
+            at += 1
+        blank[row] |= at == offsets[row + 1]
+
+
+@kernel
+def _spell(values: Array, offsets: Array, lines: int, rows: Array, raw: bool, out: Array) -> int:
+    """Write the sides of each of `rows` to `out`, with single spaces between words unless `raw`. Returns the size.
+
+    `values` and `offsets` have all `lines` of one side, and then those of any other.
+    """
+    size = 0
+    for row in rows:
+        for place in range(row, len(offsets) - 1, lines):
+            start, after_space = size, True
+            for byte in values[offsets[place] : offsets[place + 1]]:
+                out[np.uint64(size)] = byte
+                size += raw | (byte != SPACE) | (not after_space)
+                after_space = byte == SPACE
+            size -= after_space and size > start and not raw
+            out[size] = _END_OF_SIDE
+            size += 1
+        out[size - 1] = _END_OF_LINE
+    return size

@@ -79,7 +79,7 @@ def _hash_rows(values: Array, offsets: Array, steps: Array, hashes: Array, new: 
                 point &= 0x7F >> size
                 for place in range(at + 1, min(at + size, end)):
                     point = point << 6 | values[place] & 0x3F
-                point = min(point, _CODE_POINTS - 1)  # a file may be rewritten while it is read
+                point = min(point, np.int64(_CODE_POINTS - 1))  # a file may be rewritten while it is read
             factor = steps[np.uint64(point), 0]
             if factor == 0 and count < len(new):  # a real one is odd
                 new[count] = point

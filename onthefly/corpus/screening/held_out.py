@@ -58,7 +58,9 @@ class HeldOut:
 
 def _first_exchanges(lines: Ragged) -> list[Ragged]:
     """The first message of the user and of the assistant in each conversation. A system's is shared by many."""
-    conversations = [json.loads(line)["messages"] if line else [] for line in lines.strings()]
+    conversations: list[list[dict[str, str]]] = [
+        json.loads(line)["messages"] if line else [] for line in lines.strings()
+    ]
     return [
         Ragged.from_strings(next((one["content"] for one in each if one["role"] == role), "") for each in conversations)
         for role in ("user", "assistant")
