@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from onthefly.chain.registry import options_of
 from onthefly.config import directions
-from onthefly.config.checks import check_chains, check_mix, check_transform_names, unknown_keys
+from onthefly.config.checks import check_chains, check_decontamination, check_mix, check_transform_names, unknown_keys
 from onthefly.config.foreign import eole, opennmt, opustrainer
 from onthefly.config.idle_options import warn_of_idle_options
 from onthefly.config.problems import KeyPath, Problems
@@ -46,6 +46,7 @@ def load_config(source: ConfigSource, /, **overrides: Any) -> Config:
     config = _validate(opennmt.adapt(values, set().union(*in_use.values()), problems), problems)
     if config is not None:
         check_mix(config, problems)
+        check_decontamination(config, problems)
         check_chains(config, problems)
         check_transform_names(config, problems)
         config = _without_unknown_keys(config, unknown_keys(config, in_use), problems, allow_unknown)
