@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 DEMO := build/demo
 OLDEST := build/oldest
-EXTRAS := dev,examples,export,huggingface,langid,lightning,normalize,onmt,parquet,remote,report,tensorboard,transformers,trl
+EXTRAS := dev,examples,export,huggingface,import,langid,lightning,normalize,onmt,parquet,remote,report,tensorboard,transformers,trl
 
 .PHONY: demo test test-oldest lint docs install clean
 

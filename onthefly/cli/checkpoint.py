@@ -1,4 +1,4 @@
-"""Show what a checkpoint holds, average several, or combine the encoder of one with the decoder of another."""
+"""Show what a checkpoint holds, average or combine several, or import a model of OpenNMT-py or eole."""
 
 import argparse
 import logging
@@ -9,6 +9,7 @@ from onthefly.errors import ConfigError
 from onthefly.files import expand
 
 log = logging.getLogger(__name__)
+SUBWORD_MODELS = ("src_subword_model", "tgt_subword_model")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     combine.add_argument("encoder", metavar="ENCODER", help="the checkpoint with the encoder and source embeddings")
     combine.add_argument("decoder", metavar="DECODER", help="the checkpoint with everything else")
 
-    for writer in (average, combine):
+    foreign = actions.add_parser("import", help="convert a Transformer of OpenNMT-py 2.x or 3.x, or of eole")
+    foreign.add_argument("source", metavar="SOURCE", help="OpenNMT-py's .pt file, or eole's folder")
+    flag(foreign, "transforms", nargs="*", metavar="NAME", help="the transforms, in place of those that it names")
+    for key in SUBWORD_MODELS:
+        flag(foreign, key, metavar="FILE", help="that subword model, in place of the one that it names")
+
+    for writer in (average, combine, foreign):
         flag(writer, "output", required=True, metavar="FILE", help="the checkpoint to write")
         flag(writer, "overwrite", action="store_true", help="replace that file if it exists")
 
@@ -37,6 +44,12 @@ def run(args: argparse.Namespace) -> None:
         return
     if os.path.lexists(expand(args.output)) and not args.overwrite:
         raise ConfigError(f"{args.output} exists. Choose another -output, or use -overwrite.")
-    checkpoint = average(args.checkpoints) if args.action == "average" else combine(args.encoder, args.decoder)
+    if args.action == "import":
+        from onthefly.conversion.convert import convert
+
+        files = {key: getattr(args, key) for key in SUBWORD_MODELS if getattr(args, key)}
+        checkpoint = convert(args.source, args.transforms, files)
+    else:
+        checkpoint = average(args.checkpoints) if args.action == "average" else combine(args.encoder, args.decoder)
     checkpoint.write(args.output)
     log.info("Wrote %s", args.output)

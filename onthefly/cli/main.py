@@ -23,6 +23,7 @@ COMMANDS = (
     "inspect",
     "train",
     "translate",
+    "score",
     "stream",
     "checkpoint",
     "export",

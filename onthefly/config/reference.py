@@ -19,7 +19,7 @@ from onthefly.chain.transform import Transform
 from onthefly.config.directions import Directions
 from onthefly.config.schema import Config
 from onthefly.config.stream import CorpusConfig
-from onthefly.config.translation import TranslateOptions
+from onthefly.config.translation import ScoreOptions, TranslateOptions
 from onthefly.corpus.formats.table import formats
 from onthefly.options import Options
 
@@ -51,6 +51,7 @@ def key_sections() -> Iterator[Section]:
             title = "Corpora" if group is Config else group.__name__.removesuffix("Options")
             yield Section(title, "" if group is Config else _summary(group), own)
     yield Section("Translation", "The keys of `onthefly translate`.", _all(TranslateOptions))
+    yield Section("Scoring", _summary(ScoreOptions), {"tgt": _all(ScoreOptions)["tgt"]})
 
 
 def transform_sections(names: Iterable[str]) -> Iterator[Section]:

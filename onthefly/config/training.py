@@ -32,6 +32,7 @@ Stack = Literal["transformer", "transformer_lm"]
 Optimizer = Literal["adam", "adamw", "fusedadam", "sparseadam", "sgd", "adagrad", "adadelta", "adafactor"]
 Decay = Literal["noam", "noamwd", "rsqrt", "linear", "cosine", "none"]
 Activation = Literal["relu", "gelu", "gelu-tanh", "ungated-silu", "silu", "gated-silu", "gated-gelu", "gated-gelu-tanh"]
+Sinusoids = Literal["SinusoidalInterleaved", "SinusoidalConcat", "SinusoidalFairseq"]
 Precision = Literal["fp32", "bf16", "fp16"]
 VectorFormat = Literal["GloVe", "word2vec"]
 Metric = Literal["BLEU", "chrF", "TER"]
@@ -74,8 +75,9 @@ class ModelOptions(Options):
     """Width of the feed-forward layers."""
     position_encoding: bool | None = None
     """Add sinusoids to the embeddings. On unless `max_relative_positions` is set."""
-    position_encoding_type: Literal["SinusoidalInterleaved", "SinusoidalConcat"] = "SinusoidalInterleaved"
-    """Whether sines and cosines alternate, or fill half of the width each."""
+    position_encoding_type: Sinusoids = "SinusoidalInterleaved"
+    """Whether sines and cosines alternate, or fill half of the width each. `SinusoidalFairseq` is the latter with the
+    slightly longer waves that `SinusoidalConcat` has in OpenNMT-py and eole, as their imported models need."""
     max_relative_positions: Annotated[int, Field(ge=ALIBI)] = 0
     """Positions in self-attention: -1 is rotary, -2 is ALiBi, and N > 0 learns distances up to N (Shaw et al.)."""
     share_embeddings: bool = False

@@ -13,6 +13,7 @@ from onthefly.options import Many, Options, Probability
 
 log = logging.getLogger(__name__)
 CONTINUATION_LIMIT = 250
+OF_SCORING = ("max_input_length", "avg_raw_probs", "batch_size", "batch_type")  # among the keys of the search
 
 
 class SearchOptions(Options):
@@ -163,3 +164,26 @@ class TranslateOptions(TranslatorOptions):
         if not match or not 1 <= int(match[1]) <= int(match[2]):
             raise ValueError(f'"{shard}" is not i/n with i from 1 to n. Four shards are 1/4, 2/4, 3/4 and 4/4')
         return shard
+
+
+class ScoreOptions(TranslateOptions):
+    """`onthefly score` has this key, and those of translation that do not concern the search. It writes to standard
+    output unless `output` is given."""
+
+    tgt: PathText | None = None
+    """The targets to score, line-parallel to `src`. A language model without `prompt` or `chat` scores `src` alone."""
+
+    @property
+    def destination(self) -> str:
+        return self.output or "-"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _adapt(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        values = adapted(values, cls.model_fields)
+        search = {*SearchOptions.model_fields, "with_score"} - set(OF_SCORING)
+        if idle := sorted(values.keys() & search):
+            log.warning("No effect on scoring: %s", ", ".join(idle))
+        if values.get("tgt") == "-" == values.get("src", "-"):
+            raise ValueError("src and tgt cannot both be standard input. Give a file")
+        return {key: value for key, value in values.items() if key not in search}

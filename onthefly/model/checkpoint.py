@@ -87,7 +87,7 @@ class Checkpoint:
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> "Checkpoint":
-        stored = _load(path)
+        stored = load_plain(path)
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:
             raise _foreign(path)
         try:
@@ -119,7 +119,8 @@ def run_started(path: str | os.PathLike[str]) -> float:
         return math.inf
 
 
-def _load(path: str | os.PathLike[str]) -> object:
+def load_plain(path: str | os.PathLike[str]) -> object:
+    """The content of a file of `torch.save`, if that is tensors and plain values."""
     try:
         file = expand(path).open("rb")
     except OSError as error:
@@ -142,4 +143,4 @@ def _load(path: str | os.PathLike[str]) -> object:
 
 
 def _foreign(path: object) -> DataError:
-    return DataError(f"{path} is not an onthefly checkpoint. Those of OpenNMT-py and other programs cannot be read.")
+    return DataError(f"{path} is not an onthefly checkpoint. `onthefly checkpoint import` converts those of OpenNMT-py.")

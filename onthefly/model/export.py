@@ -130,7 +130,7 @@ def _model_spec(checkpoint: Checkpoint) -> Any:
 def _copy_stack(stack: Stack, spec: Any, embeddings: Any, config: Config) -> None:
     embeddings.weight = stack.embeddings.weight.data
     if not config.max_relative_positions:  # given no table, CTranslate2 would add sinusoids of its own
-        table = sinusoids(torch.arange(POSITIONS), stack.width, stack.interleaved)
+        table = sinusoids(torch.arange(POSITIONS), stack.width, stack.sinusoid_kind)
         spec.position_encodings.encodings = table if stack.sinusoidal else torch.zeros_like(table)
     for layer, layer_spec in zip(stack.layers, spec.layer, strict=True):
         assert isinstance(layer, Layer)

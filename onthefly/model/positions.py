@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 
-def angles(positions: Tensor, width: int) -> Tensor:
-    """[...] -> [..., width / 2], with wavelengths from 2π to 10,000 · 2π."""
-    exponents = torch.arange(0, width, 2, device=positions.device) / width
+def angles(positions: Tensor, width: int, inclusive: bool = False) -> Tensor:
+    """[...] -> [..., width / 2], with wavelengths from 2π to 10,000 · 2π, which is the last if `inclusive`."""
+    exponents = torch.arange(0, width, 2, device=positions.device) / max(width - 2 * inclusive, 1)
     return positions[..., None] * 10000.0**-exponents
 
 
-def sinusoids(positions: Tensor, width: int, interleaved: bool) -> Tensor:
-    """[...] -> [..., width]."""
-    phase = angles(positions, width)
-    return torch.stack([phase.sin(), phase.cos()], dim=-1 if interleaved else -2).flatten(-2)
+def sinusoids(positions: Tensor, width: int, kind: str) -> Tensor:
+    """[...] -> [..., width], for a `position_encoding_type`."""
+    phase = angles(positions, width, inclusive=kind == "SinusoidalFairseq")
+    return torch.stack([phase.sin(), phase.cos()], dim=-1 if kind == "SinusoidalInterleaved" else -2).flatten(-2)
 
 
 def rotate(x: Tensor, start: int) -> Tensor:

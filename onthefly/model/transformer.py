@@ -64,7 +64,7 @@ class Stack(nn.Module):
         super().__init__()
         self.width, self.heads = options.width, options.heads
         self.sinusoidal = options.sinusoidal
-        self.interleaved = options.position_encoding_type == "SinusoidalInterleaved"
+        self.sinusoid_kind = options.position_encoding_type
         self.alibi = options.max_relative_positions == ALIBI
         self.embeddings = nn.Embedding(vocabulary_size, options.width)
         self.dropout = Dropout()
@@ -75,7 +75,7 @@ class Stack(nn.Module):
         x = self.embeddings(tokens.ids) * self.width**0.5
         if self.sinusoidal:
             positions = torch.arange(x.shape[1], device=x.device) if tokens.positions is None else tokens.positions
-            x = x + sinusoids(positions, self.width, self.interleaved).to(x.dtype)
+            x = x + sinusoids(positions, self.width, self.sinusoid_kind).to(x.dtype)
         return self.dropout(x)
 
     def self_bias(self, tokens: Sequences, segments: Tensor, causal: bool) -> Tensor | None:

@@ -55,6 +55,7 @@ class Codec:
         )
         context = replace(context, start_token=config.decoder_start_token, language_model=not config.has_target)
         steps = _trusted_steps(config, name, trusted, stage)
+        self.corpus, self.steps, self.assets = name, steps, assets
         self._chain = Chain(name, steps, context)
         self.keeps_whitespace = self._chain.keeps_whitespace
         self.start = vocabs.tgt.start(config.decoder_start_token) * frame_of(steps, config.decoder_start_token)[0]

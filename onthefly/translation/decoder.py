@@ -89,11 +89,12 @@ class Decoder:
         self.log_probs = self._read([(member.tgt.tokens(tokens[:, None]), None) for member in self.members])
 
     def _sources(self, member: Member) -> Sequences | None:
-        return self._padded([member.src.row(each.src) for each in self.requests]) if self.requests[0].src else None
+        rows = [member.src.row(request.src) for request in self.requests]
+        return padded(rows, self.device) if rows[0] else None
 
     def _prompts(self, member: Member) -> tuple[Tensor, Tensor]:
         """Padded on the left, and where they are not padding."""
-        backwards = self._padded([member.tgt.row(request.prompt)[::-1] for request in self.requests])
+        backwards = padded([member.tgt.row(request.prompt)[::-1] for request in self.requests], self.device)
         return backwards.ids.flip(1), backwards.segments.flip(1).bool()
 
     def _read(self, inputs: Sequence[tuple[Tensor, Tensor | None]]) -> Tensor:
@@ -102,18 +103,21 @@ class Decoder:
             member.tgt.scores(member.model.step(ids, state, present).log_softmax(-1))
             for member, state, (ids, present) in zip(self.members, self.states, inputs, strict=True)
         ]
-        log_probs = self._mean(each)
+        log_probs = mean_of(each, self.options)
         if log_probs[:, 0].isnan().any():
             raise DataError("the model's scores are not numbers. Use an earlier checkpoint, or -precision fp32.")
         return self.rules.apply(log_probs, self.tokens, self.limits)
 
-    def _mean(self, each: list[Tensor]) -> Tensor:
-        if len(each) == 1:
-            return each[0]
-        if self.options.avg_raw_probs:
-            return torch.stack(each).logsumexp(0) - math.log(len(each))
-        return torch.stack(each).mean(0)
 
-    def _padded(self, rows: list[list[int]]) -> Sequences:
-        ids = pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
-        return Sequences.padded(ids.to(self.device), torch.tensor([len(row) for row in rows], device=self.device))
+def mean_of(each: list[Tensor], options: SearchOptions) -> Tensor:
+    """An ensemble's log-probabilities, given those of its members."""
+    if len(each) == 1:
+        return each[0]
+    if options.avg_raw_probs:
+        return torch.stack(each).logsumexp(0) - math.log(len(each))
+    return torch.stack(each).mean(0)
+
+
+def padded(rows: list[list[int]], device: torch.device) -> Sequences:
+    ids = pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
+    return Sequences.padded(ids.to(device), torch.tensor([len(row) for row in rows], device=device))

@@ -8,7 +8,7 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +35,7 @@ class Destination:
             self.file.flush()
 
 
-def check_destination(options: TranslateOptions) -> None:
+def check_destination(options: TranslateOptions, inputs: Sequence[str]) -> None:
     """What can be refused before the model is loaded."""
     name = options.destination
     if name.endswith(PACKED_SUFFIXES):
@@ -43,7 +43,7 @@ def check_destination(options: TranslateOptions) -> None:
     if options.resume and _is_stream(name):
         raise ConfigError("-resume continues a file. Give one to -output.")
     written = _identity(name, sys.stdout)
-    for read in (options.src, *options.model):
+    for read in (*inputs, *options.model):
         if written is not None and written == _identity(read, sys.stdin):
             raise ConfigError(f"the output would replace {'the input' if read == '-' else read}. Change -output.")
 

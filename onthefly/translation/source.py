@@ -63,9 +63,13 @@ def shard_lines(path: str, number: int, count: int) -> tuple[int, int | None]:
         return 1, None
     if path == "-" or is_special(path):
         raise ConfigError("-shard counts the lines first, so it cannot read a pipe. Give -src a file.")
-    with open_blocks(path) as blocks:
-        total = sum(len(block.lines) for block in blocks)
+    total = count_lines(path)
     return total * (number - 1) // count + 1, total * number // count
+
+
+def count_lines(path: str) -> int:
+    with open_blocks(path) as blocks:
+        return sum(len(block.lines) for block in blocks)
 
 
 def decoded(block: InputBlock, path: str, bad_lines: BadLines) -> list[str]:

@@ -7,7 +7,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import xxhash
@@ -29,6 +29,7 @@ from onthefly.translation.sampling import sample
 from onthefly.wording import counted
 
 log = logging.getLogger(__name__)
+AnyRequest = TypeVar("AnyRequest", bound=Request)
 HALF_PRECISIONS = {"fp16": torch.float16, "bf16": torch.bfloat16}
 LINE_BREAK, SURROGATE = re.compile("[\r\n]"), re.compile("[\ud800-\udfff]")
 
@@ -78,12 +79,12 @@ class Translator:
         """`n_best` translations with their scores for each line. A line's number seeds its samples."""
         search = self._search_options(options)
         lines = _checked_lines(lines, first_line)
-        lines = lines if self._codec.keeps_whitespace else list(map(_on_one_line, lines))
+        lines = lines if self._codec.keeps_whitespace else list(map(on_one_line, lines))
         requests = self._requests(lines, first_line, search)
         found = self._search(requests, search)
         cut = [r.line for r in requests if found[r.line] and len(found[r.line][0].ids) >= r.limit]
         if cut and search.max_length is None and search.max_length_ratio is None:
-            log.warning("%s: the output did not end and was cut off. -max_length sets the limit.", _naming(cut))
+            log.warning("%s: the output did not end and was cut off. -max_length sets the limit.", naming(cut))
         return [self._spelled(found.get(first_line + row), search.n_best) for row in range(len(lines))]
 
     def digest(self) -> str:
@@ -104,7 +105,7 @@ class Translator:
         encoded = {line: ids for line, ids in enumerate(self._codec.encode(lines), first_line) if ids}
         most, start = options.max_input_length, self._codec.start
         if long := [line for line, ids in encoded.items() if len(ids) > most]:
-            log.warning("%s: only %d tokens are read. Split the text, or raise -max_input_length.", _naming(long), most)
+            log.warning("%s: only %d tokens are read. Split the text, or raise -max_input_length.", naming(long), most)
         if self._models[0].encoder is None:
             return [Request(line, [], [*start, *ids[-most:]], options.limit(None)) for line, ids in encoded.items()]
         if not (prompt := [*start, *self._codec.target_prefix]):
@@ -117,7 +118,7 @@ class Translator:
         found: dict[int, list[Hypothesis]] = {}
         search, rules = sample if options.samples else beam_search, Rules(options, self._vocabulary, self._device)
         with self._evaluating():
-            for batch in _batches(requests, options):
+            for batch in batches(requests, options):
                 results = search(Decoder(self._members, batch, rules))
                 found.update(zip((request.line for request in batch), results, strict=True))
         return found
@@ -172,12 +173,12 @@ def _checked_lines(lines: Iterable[str], first_line: int) -> list[str]:
     return lines
 
 
-def _on_one_line(line: str) -> str:
+def on_one_line(line: str) -> str:
     """Without its end. A line feed inside it is a space."""
     return line.replace("\r\n", "\n").removesuffix("\n").removesuffix("\r").replace("\n", " ")
 
 
-def _batches(requests: list[Request], options: SearchOptions) -> Iterator[list[Request]]:
+def batches(requests: list[AnyRequest], options: SearchOptions) -> Iterator[list[AnyRequest]]:
     """Requests of like length together. The longest come first, so that a lack of memory shows at once."""
     ordered, start = sorted(requests, key=len, reverse=True), 0
     while start < len(ordered):
@@ -186,5 +187,5 @@ def _batches(requests: list[Request], options: SearchOptions) -> Iterator[list[R
         start += rows
 
 
-def _naming(lines: list[int]) -> str:
+def naming(lines: list[int]) -> str:
     return f"Line {lines[0]:,}" + (f" and {len(lines) - 1:,} more" if len(lines) > 1 else "")

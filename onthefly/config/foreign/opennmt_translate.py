@@ -25,7 +25,7 @@ LACKING = {
     "ratio": "a stopping rule by length ratio. -max_length_ratio limits the length",
     "replace_unk": f"replacement of unknown words. {UNKNOWN_WORDS}",
     "phrase_table": f"replacement of unknown words. {UNKNOWN_WORDS}",
-    "tgt": "scoring or forcing of references. A validation set gives their perplexity",
+    "tgt": "scoring or forcing of references. `onthefly score` gives their log-probabilities",
     "tgt_file_prefix": "a forced start for each line. -transforms_from chooses a corpus's tags",
     "report_align": "alignments in the output. Remove the key",
     "gold_align": "alignments in the output. Remove the key",
@@ -45,7 +45,7 @@ def adapted(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]
     values = {key: value for key, value in values.items() if (key, value) != ("precision", "")}
     if own:  # OpenNMT-py's stopping rule has a name that is far more likely to be their option
         values.pop("ratio", None)
-    if refused := [key for key in values if key in LACKING and str(values[key]).lower() not in OFF]:
+    if refused := [key for key in values if key in LACKING.keys() - set(known) and str(values[key]).lower() not in OFF]:
         raise ValueError(". ".join(f"{key} asks for what onthefly lacks: {LACKING[key]}" for key in refused))
     if "data" in values:
         values = _without_training_keys(values, known)
