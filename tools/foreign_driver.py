@@ -49,7 +49,9 @@ def shrink(tool: str) -> None:
     """Leave out what would make a fixture large: the optimizer's moments, and most of the sinusoids."""
 
     def short(weights):
-        return {name: value[:POSITIONS].clone() if name.endswith(".pe.pe") else value for name, value in weights.items()}
+        return {
+            name: value[:POSITIONS].clone() if name.endswith(".pe.pe") else value for name, value in weights.items()
+        }
 
     for path in Path().glob("**/*.safetensors"):
         if not path.is_symlink():

@@ -8,7 +8,6 @@ With -fixtures, some of them are copied to tests/conversion/models.
 
 import argparse
 import io
-
 import shutil
 import subprocess
 import sys
@@ -21,8 +20,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "benchmarks"), str(ROOT / "tests")]
-from imported_models import FIXTURES, LINES, LONGEST, compare, prompts, source_in, starter  # noqa: E402
 from harness.systems import EOLE, OPENNMT, System  # noqa: E402
+from imported_models import FIXTURES, LINES, LONGEST, compare, prompts, source_in, starter  # noqa: E402
 
 from onthefly.errors import DataError  # noqa: E402
 
@@ -48,7 +47,7 @@ TAG = {"prefix": {"src_prefix": "<toy>", "tgt_prefix": ""}}
 TIED = {"share_vocab": True, "share_embeddings": True, "share_decoder_embeddings": True}
 BIASES = {"add_qkvbias": True, "add_ffnbias": True}
 LM = {"model_task": "lm", "encoder_type": "transformer_lm", "decoder_type": "transformer_lm", "share_vocab": True}
-EOLE_LM = {"architecture": "transformer_lm", "share_vocab": True}
+EOLE_LM = {"architecture": "transformer_lm", "share_vocab": True, "rope_config": {"rotary_interleave": True}}
 SINES = {"position_encoding": True}
 
 
@@ -168,6 +167,8 @@ def eole_configs(tool: System, transforms: dict, keys: dict) -> tuple[dict, dict
     model |= SIZES | ({} if keys.get("architecture") else {"encoder": {"layers": 1}}) | keys
     arithmetic = {"compute_dtype": "fp32", "self_attn_backend": "pytorch", "model_path": "model"}
     training = TRAINING | arithmetic | {"param_init_method": "xavier_uniform"}
+    if keys.get("layer_norm") == "rms":  # whose weights eole's other methods leave unset
+        training |= {"param_init_method": "uniform", "param_init": 0.4}
     return {"transforms_configs": transforms}, {"model": model, "training": training}, arithmetic
 
 

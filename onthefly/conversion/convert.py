@@ -1,6 +1,5 @@
 """`onthefly checkpoint import`: from another tool's model to a checkpoint."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,8 +23,8 @@ from onthefly.tokens.reserved import BOS, EOS, PAD, SPECIALS, UNK
 from onthefly.tokens.scheme import SIDES, Pair
 from onthefly.tokens.vocabulary import Vocabulary
 from onthefly.translation.codec import Codec
+from onthefly.translation.pairs import PairCodec
 
-log = logging.getLogger(__name__)
 # What a file of the right kind leads to if its parts are missing or of other types.
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RuntimeError, yaml.YAMLError)
 
@@ -50,14 +49,14 @@ def _checkpoint(model: ForeignModel, text: TextReader) -> Checkpoint:
     has_target, shared = model.architecture["model_task"] != "lm", model.tokens.src == model.tokens.tgt
     if not has_target and not shared:
         raise Inexpressible("a language model with two vocabularies")
-    settings = model.architecture | biases_of(model.weights) | _start(model) | {"data": text.data()}
+    settings: dict[str, Any] = model.architecture | biases_of(model.weights) | _start(model) | {"data": text.data()}
     settings |= {"share_vocab": shared, "share_embeddings": has_target and settings.get("share_embeddings", False)}
     bare = _vocabularies(model, ())
     settings["data"] = {name: as_trained(name, settings, bare, text.assets) for name in settings["data"]}
     config = load_config(settings)
     vocabs = _dictated(config, model, text.assets) or _vocabularies(model, _reserved(config))
     for name in config.data:
-        Codec(config, vocabs, text.assets, name)  # which reads the subword models
+        PairCodec(Codec(config, vocabs, text.assets, name))  # which reads the subword models
     return Checkpoint(rewritten(model, config, vocabs), config.to_dict(), vocabs, text.assets, model.step)
 
 
@@ -65,7 +64,9 @@ def _start(model: ForeignModel) -> dict[str, Any]:
     """Our config calls the special tokens by our names."""
     ours = {model.specials.get(token, token): token for token in SPECIALS}
     token = ours.get(model.start_token, model.start_token or "")
-    return {"decoder_start_token": token} | ({} if token in ("", *SPECIALS) else {"default_specials": [*SPECIALS, token]})
+    return {"decoder_start_token": token} | (
+        {} if token in ("", *SPECIALS) else {"default_specials": [*SPECIALS, token]}
+    )
 
 
 def _reserved(config: Config) -> list[str]:
@@ -95,6 +96,8 @@ def _dictated(config: Config, model: ForeignModel, assets: Assets) -> Pair[Vocab
     sides = [own.tokens + model.tokens.of(side)[len(own) :] for side in SIDES]
     if any(len(tokens) - len(SPECIALS) > len(theirs) for tokens, theirs in zip(sides, model.tokens, strict=True)):
         raise DataError(f"its tokenizer has {len(own):,} tokens, which is more than it has. Give -src_subword_model.")
-    specials = {token: own.tokens[number] for token, number in zip(SPECIALS, (own.unk, own.pad, own.bos, own.eos))}
+    specials = {
+        token: own.tokens[number] for token, number in zip(SPECIALS, (own.unk, own.pad, own.bos, own.eos), strict=True)
+    }
     specials |= {token: name for token, name in model.specials.items() if name in own.ids}
     return _vocabularies(replace(model, tokens=Pair(*sides), specials=specials), [*own.reserved, *_reserved(config)])

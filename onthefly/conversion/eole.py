@@ -19,14 +19,12 @@ from onthefly.tokens.scheme import Pair
 log = logging.getLogger(__name__)
 
 SINUSOIDS = {"SinusoidalInterleaved": "SinusoidalInterleaved", "SinusoidalConcat": "SinusoidalFairseq"}
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
     "hidden_size": 512, "heads": 8, "transformer_ff": 2048, "mlp_activation_fn": "relu", "layer_norm": "standard",
     "norm_eps": 1e-5,
 }  # fmt: skip
-FEATURES: dict[str, tuple[str, tuple[object, ...]]] = {
-    key: LACKING[key]
-    for key in "generator_function num_experts parallel_residual relative_positions_buckets sliding_window".split()
-} | {
+AS_IN_OPENNMT = "generator_function num_experts parallel_residual relative_positions_buckets sliding_window"
+FEATURES: dict[str, tuple[str, tuple[object, ...]]] = {key: LACKING[key] for key in AS_IN_OPENNMT.split()} | {
     "add_estimator": ("a quality estimator", OFF),
     "attn_scaling": ("another scale of attention scores", ()),
     "embedding_layer_norm": ("a norm on the embeddings", OFF),
@@ -57,6 +55,17 @@ ROTARY_FEATURES: dict[str, tuple[str, tuple[object, ...]]] = {
     "tmax_index": ("shifted rotary positions", OFF),
     "xdrope_section": ("rotary positions in several dimensions", OFF),
 }
+# The other keys of a model that eole 0.6.4 has, and that are read below, show in the weights, or change nothing alone.
+HARMLESS = """
+    aan_useffn adapter_bias add_ffnbias add_final_linear_bias add_key_bias add_qkvbias alignment_heads
+    alignment_layer architecture coverage_attn decoder decoder_type embeddings encoder encoder_type eole_version
+    estimator_type first_k_dense_replace freeze_word_vecs_dec freeze_word_vecs_enc full_context_alignment
+    generator_bias global_attention global_attention_function head_dim heads_kv huggingface_model input_feed
+    interpolate_mode lambda_align lambda_coverage layers left_pad max_position_embeddings moe_renormalize
+    moe_softmax_after moe_transformer_ff mtp_emb_norm mtp_lambda n_positions normalize num_experts_per_tok
+    num_shared_experts position_encoding position_shift projector_activation_fn qk_norm_post_rope rope_config
+    share_decoder_embeddings share_embeddings shared_expert_gate shared_layer_norm spatial_merge_size
+    src_word_vec_size tgt_word_vec_size token_type_vocab_size with_cross_attn word_vec_size"""
 NAMES = (
     (r".*\.(pe\.pe|layer_scalar)$", ""),  # eole scales only layers with ffn_layernorm
     (r"^src_emb\.", "encoder."),
@@ -84,7 +93,9 @@ def read_eole(folder: Path) -> ForeignModel:
     stacks = _stacks(model)
     decoder, weights = stacks["decoder"], _weights(folder)
     if "norm_eps" not in decoder and not any(name.endswith(".layer_scalar") for name in weights):
-        log.warning('norm_eps is taken to be 1e-5. For a model of eole 0.1 or older, add "norm_eps": 1e-6 to its config.')
+        log.warning(
+            'norm_eps is taken to be 1e-5. For a model of eole 0.1 or older, add "norm_eps": 1e-6 to its config.'
+        )
     specials, options = vocab.get("specials", {}), config.get("transforms_configs", {})
     return ForeignModel(
         _architecture(stacks),
@@ -121,17 +132,25 @@ def _stacks(model: dict[str, Any]) -> dict[str, dict[str, Any]]:
     positions = {key: embeddings[key] for key in ("position_encoding_type", "n_positions") if key in embeddings}
     stacks = {name: embeddings | model[name] | positions for name in ("decoder", "encoder") if model.get(name)}
     for name, keys in stacks.items():
-        if (kind := keys.get(f"{name}_type")) not in ("transformer", "transformer_lm"):
-            raise Inexpressible(f"a network that is no Transformer for text ({name}_type: {kind!r:.60})")
-        head = (DEFAULTS | keys)["hidden_size"] // (DEFAULTS | keys)["heads"]
-        refuse_features(keys, FEATURES | {"head_dim": ("heads of another width than hidden_size / heads", (head,))})
-        keys["rope_config"] = (keys["position_encoding_type"] == "Rotary" and keys.get("rope_config")) or {}
-        refuse_features(keys["rope_config"], ROTARY_FEATURES | {"rotary_dim": (LACKING["rotary_dim"][0], (0, head))})
+        # A stack that names rotary positions itself does not inherit their settings.
+        owner = model[name] if model[name].get("position_encoding_type") == "Rotary" else keys
+        keys["rope_config"] = (keys["position_encoding_type"] == "Rotary" and owner.get("rope_config")) or {}
+        _check_stack(name, DEFAULTS | keys)
     shapes = [DEFAULTS | {"rotary_interleave": True} | keys | keys["rope_config"] for keys in stacks.values()]
     for key in (*DEFAULTS, "rotary_interleave"):
         if shapes[0][key] != shapes[-1][key]:
             raise Inexpressible(f"an encoder and a decoder that differ in {key}")
     return stacks
+
+
+def _check_stack(name: str, keys: dict[str, Any]) -> None:
+    if (kind := keys.get(f"{name}_type")) not in ("transformer", "transformer_lm"):
+        raise Inexpressible(f"a network that is no Transformer for text ({name}_type: {kind!r:.60})")
+    head = keys["hidden_size"] // keys["heads"]
+    refuse_features(keys, FEATURES | {"head_dim": ("heads of another width than hidden_size / heads", (head,))})
+    refuse_features(keys["rope_config"], ROTARY_FEATURES | {"rotary_dim": (LACKING["rotary_dim"][0], (0, head))})
+    known = {*DEFAULTS, *FEATURES, *HARMLESS.split()}
+    refuse_features(keys, {key: ("a setting", ()) for key in keys if key not in known})
 
 
 def _architecture(stacks: dict[str, dict[str, Any]]) -> dict[str, Any]:

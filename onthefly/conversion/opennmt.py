@@ -18,13 +18,13 @@ from onthefly.tokens.scheme import Pair
 
 TRANSFORMERS = ("transformer", "transformer_lm")
 # The other keys that our trainer lacks concern only training, or leave weights that can be rewritten.
-FEATURES = {
-    key: LACKING[key]
-    for key in """copy_attn generator_function lora_embedding lora_layers n_src_feats num_experts parallel_residual
-        quant_layers relative_positions_buckets self_attn_type sliding_window src_feats_vocab""".split()
-} | {"copy_attn": ("copy attention", OFF)}
-SAME_KEYS = """enc_layers dec_layers heads transformer_ff max_relative_positions share_embeddings
-    share_decoder_embeddings pos_ffn_activation_fn layer_norm norm_eps""".split()
+REFUSED = """
+    generator_function lora_embedding lora_layers n_src_feats num_experts parallel_residual quant_layers
+    relative_positions_buckets self_attn_type sliding_window src_feats_vocab"""
+FEATURES = {key: LACKING[key] for key in REFUSED.split()} | {"copy_attn": ("copy attention", OFF)}
+SAME_KEYS = """
+    layers enc_layers dec_layers heads transformer_ff max_relative_positions share_embeddings
+    share_decoder_embeddings pos_ffn_activation_fn layer_norm norm_eps"""
 NAMES = (
     (r"\.make_embedding\.emb_luts\.0\.weight$", ".weight"),
     (r".*\.make_embedding\.pe\.pe$", ""),
@@ -70,14 +70,14 @@ def _architecture(keys: dict[str, Any]) -> dict[str, Any]:
         if keys[key] not in TRANSFORMERS:
             raise Inexpressible(f"a network that is no Transformer ({key}: {keys[key]!r:.60})")
     refuse_features(keys, FEATURES)
-    width = keys["dec_hid_size"]
+    width = keys["hidden_size"] if keys.get("hidden_size", -1) > 0 else keys["dec_hid_size"]
     if keys.get("max_relative_positions") == -1:
         whole_head = {"rotary_dim": (LACKING["rotary_dim"][0], (0, width // keys["heads"]))}
         refuse_features(keys, {"rotary_theta": LACKING["rotary_theta"]} | whole_head)
     sinusoids: dict[str, Any] = {"position_encoding": bool(keys.get("position_encoding"))}
     if keys.get("position_encoding_type") == "SinusoidalConcat":
         sinusoids |= {"position_encoding_type": "SinusoidalFairseq"}
-    same = {key: keys[key] for key in SAME_KEYS if key in keys}
+    same = {key: keys[key] for key in SAME_KEYS.split() if key in keys}
     return same | sinusoids | {"model_task": task, "hidden_size": width}
 
 

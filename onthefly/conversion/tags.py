@@ -40,7 +40,7 @@ def as_trained(name: str, settings: dict[str, Any], vocabs: Pair[Vocabulary], as
                 tag = EMPTY
             if tag != options.get(f"{side}_{kind}", ""):
                 log.warning(
-                    'corpus "%s": the model was trained with %s_%s: "%s" after the tokenizer. Use that to fine-tune it.',
+                    'corpus "%s": the model was given %s_%s: "%s" after the tokenizer. Use that to fine-tune it.',
                     *(name, side, kind, tag),
                 )
             spelled[f"{side}_{kind}"] = tag

@@ -19,8 +19,9 @@ TAGS = ("prefix", "suffix")
 FILES, SAMPLING = ("_subword_model", "_subword_vocab"), ("_subword_alpha", "_subword_nbest")
 RESTRICTION = ("subword_vocab", "vocab_threshold")
 # These filter, add noise or join lines, so text to translate does without them.
-OF_TRAINING = """bart clean docify filtertoolong fuzzymatch inlinetags insert_mask_before_placeholder switchout
-    terminology tokendrop tokenmask uppercase""".split()
+OF_TRAINING = """
+    bart clean docify filtertoolong fuzzymatch inlinetags insert_mask_before_placeholder switchout terminology
+    tokendrop tokenmask uppercase"""
 
 
 @dataclass
@@ -38,21 +39,23 @@ class TextReader:
         stored = {name: entry for name, entry in data.items() if name != "valid"} or {"train": {}}
         listed = {name: self._listed(entry) for name, entry in stored.items()}
         used = sorted({transform for transforms in listed.values() for transform in transforms})
-        if left_out := [name for name in used if name in OF_TRAINING]:
+        if left_out := [name for name in used if name in OF_TRAINING.split()]:
             log.info("Left out, as only training needs them: %s", ", ".join(left_out))
         for name in used:
-            if name not in (*TOKENIZERS, *TAGS, "normalize", *OF_TRAINING):
+            if name not in (*TOKENIZERS, *TAGS, "normalize", *OF_TRAINING.split()):
                 raise DataError(f"it has the transform {name}, which onthefly lacks. List the others with -transforms.")
         options = {name: self._tokenizer(name) for name in used if name in TOKENIZERS}
         if unused := [key for key in self.files if not any(key in each for each in options.values())]:
             raise ConfigError(f"no transform would read -{unused[0]}. Name the tokenizer, as in -transforms bpe.")
         if not options:
-            log.warning("The model names no tokenizer. If its corpora were in subwords, give -transforms and the model.")
+            log.warning(
+                "The model names no tokenizer. If its corpora were in subwords, give -transforms and the model."
+            )
         return {name: self._corpus(entry, listed[name], options) for name, entry in stored.items()}
 
     def _listed(self, entry: Mapping[str, Any]) -> list[str]:
-        choices = (self.transforms, entry.get("transforms"), self.model.text["transforms"], [])
-        return list(next(names for names in choices if names is not None))
+        choices = (self.transforms, entry.get("transforms"), self.model.text["transforms"])
+        return next((list(names) for names in choices if names is not None), [])
 
     def _corpus(self, entry: Mapping[str, Any], listed: list[str], options: dict[str, Any]) -> dict[str, Any]:
         sides = SIDES[: 1 + (self.model.architecture["model_task"] != "lm")]
@@ -60,14 +63,18 @@ class TextReader:
         for name in listed:
             if name in TOKENIZERS:
                 transforms.append({name: options[name]})
-            elif name not in OF_TRAINING:  # training reads these options from the corpus
+            elif name not in OF_TRAINING.split():  # training reads these options from the corpus
                 transforms.append({name: _own_options(name, entry or self.model.options(name))})
         return {f"path_{side}": str(entry.get(f"path_{side}") or side) for side in sides} | {"transforms": transforms}
 
     def _tokenizer(self, name: str) -> dict[str, Any]:
         stored = self.model.options(name)
         if name == HUGGING_FACE:
-            return {"src_subword_model": self._read("src_subword_model", stored.get("path") or f"{OWN_FOLDER}tokenizer.json")}
+            return {
+                "src_subword_model": self._read(
+                    "src_subword_model", stored.get("path") or f"{OWN_FOLDER}tokenizer.json"
+                )
+            }
         if stored.get("mapped_tokens"):
             raise Inexpressible("tokens that are respelled for the tokenizer (mapped_tokens)")
         options = {key: value for key, value in _own_options(name, stored).items() if not key.endswith(SAMPLING)}

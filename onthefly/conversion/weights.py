@@ -60,6 +60,12 @@ def rewritten(model: ForeignModel, config: Config, vocabs: Pair[Vocabulary]) -> 
         log.info("Heads that shared their keys and values each get a copy.")
     for prefix in [name.removesuffix("query.weight") for name in weights if name.endswith(".query.weight")]:
         _rewrite_attention(weights, prefix, config, model.rotates_halves)
+    for stack, layers in {
+        "decoder": config.decoder_layers,
+        "encoder": config.encoder_layers * config.has_target,
+    }.items():
+        if layers:  # before so many are built
+            _needed(weights, f"{stack}.layers.{layers - 1}.self_norm.weight")
     with torch.device("meta"):
         wanted = build_model(config, vocabs).state_dict()
     for name, tensor in wanted.items():
@@ -127,4 +133,6 @@ def _check_shapes(weights: Weights, wanted: Weights) -> None:
         raise Inexpressible(f"a part with the weights {others[0]}")
     for name, tensor in wanted.items():
         if _needed(weights, name).shape != tensor.shape:
-            raise Inexpressible(f"{name} of shape {list(weights[name].shape)}, where its keys give {list(tensor.shape)}")
+            raise Inexpressible(
+                f"{name} of shape {list(weights[name].shape)}, where its keys give {list(tensor.shape)}"
+            )

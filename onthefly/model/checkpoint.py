@@ -143,4 +143,6 @@ def load_plain(path: str | os.PathLike[str]) -> object:
 
 
 def _foreign(path: object) -> DataError:
-    return DataError(f"{path} is not an onthefly checkpoint. `onthefly checkpoint import` converts those of OpenNMT-py.")
+    return DataError(
+        f"{path} is not an onthefly checkpoint. `onthefly checkpoint import` converts those of OpenNMT-py."
+    )

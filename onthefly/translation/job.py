@@ -29,7 +29,9 @@ def translate_file(options: TranslateOptions) -> None:
         translator = _translator(options)
         head = next(blocks, InputBlock(1, []))  # an input that cannot be read must not cost an existing output
         job, inputs = job_of(options, translator, head), ([block] for block in chain([head], blocks))
-        write_all(options, job, part, inputs, partial(_output_lines, translator, options), ("Translating", "Translated"))
+        write_all(
+            options, job, part, inputs, partial(_output_lines, translator, options), ("Translating", "Translated")
+        )
 
 
 def write_all(

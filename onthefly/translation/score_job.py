@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain, count, islice, zip_longest
+from itertools import chain, zip_longest
 
 from onthefly.config.translation import ScoreOptions, TranslatorOptions
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import is_special
-from onthefly.translation.destination import check_destination, open_destination
+from onthefly.translation.destination import check_destination
 from onthefly.translation.job import first_line_digest, job_of, texts_of, write_all
 from onthefly.translation.scorer import Scorer
 from onthefly.translation.source import BLOCK_BYTES, InputBlock, count_lines, label_of, open_blocks, shard_lines

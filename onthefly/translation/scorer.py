@@ -54,7 +54,9 @@ class Scorer(Translator):
                 each = [self._log_probs(member, batch) for member in self._members]
                 log_probs = mean_of(each, self.options).double().cpu()
                 if log_probs.isnan().any():
-                    raise DataError("the model's scores are not numbers. Use an earlier checkpoint, or -precision fp32.")
+                    raise DataError(
+                        "the model's scores are not numbers. Use an earlier checkpoint, or -precision fp32."
+                    )
                 for request, part in zip(batch, log_probs.split(counts), strict=True):
                     sums[request.line - first_line] += float(part.sum())
                     lengths[request.line - first_line] += len(part)

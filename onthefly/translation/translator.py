@@ -15,7 +15,6 @@ import xxhash
 from onthefly.config.problems import Problems
 from onthefly.config.translation import SearchOptions, TranslatorOptions
 from onthefly.errors import ConfigError, DataError
-from onthefly.model.checkpoint import Checkpoint
 from onthefly.model.devices import computing
 from onthefly.model.transformer import Transformer
 from onthefly.tokens.scheme import Pair
@@ -61,7 +60,9 @@ class Translator:
     def from_parts(cls, model: Transformer, codec: Codec, vocabs: Pair[Vocabulary], **options: Any) -> "Translator":
         """A translator for a model in training, which it leaves as it finds it."""
         translator = cls.__new__(cls)
-        translator._assemble([Member.of(model, vocabs, vocabs)], codec, vocabs, Problems().checked(TranslatorOptions, options))
+        translator._assemble(
+            [Member.of(model, vocabs, vocabs)], codec, vocabs, Problems().checked(TranslatorOptions, options)
+        )
         return translator
 
     def _assemble(

@@ -86,6 +86,7 @@ def trained(tmp_path_factory):
         for step in (4000, 5000, 6000):
             shutil.copy("m.pt", f"run/model_step_{step}.pt")
         Path("news.fi.zst").write_bytes(gzip.compress(b"the cat .\n" * 4))
+        shutil.copytree(ROOT / "tests/conversion/models/eole-rotary/model", "eole_model")
         for name in ("test.en", "raw.txt"):
             write_lines(folder / name, ["the cat ."])
     return folder

@@ -12,7 +12,7 @@ import pytest
 from streams import TOY, take, texts
 
 import onthefly
-from onthefly.cli import build_vocab, debug_transforms, train, translate
+from onthefly.cli import build_vocab, debug_transforms, score, train, translate
 from onthefly.cli.arguments import Parser
 
 pytestmark = pytest.mark.usefixtures("checkout")
@@ -20,6 +20,7 @@ BRIEFLY = shlex.split("-train_steps 2 -valid_steps 2 -report_every 1 -layers 1 -
 COMMANDS = {
     "build_vocab": (build_vocab, []),
     "debug_transforms": (debug_transforms, []),
+    "score": (score, []),
     "train": (train, BRIEFLY),
     "translate": (translate, shlex.split("-max_length 3 -min_length 2 -beam_size 1")),
 }
@@ -83,6 +84,15 @@ def test_back_translation_tags_what_the_reverse_model_translated():
         assert (spelled(src), spelled(tgt)) == expected
         assert src.count("<BT>") == (corpus == "synthetic")
     assert shares(examples) == pytest.approx({"parallel": 0.5, "synthetic": 0.5}, abs=0.03)
+
+
+def test_filtering_keeps_the_pairs_that_score_above_the_threshold():
+    follow_header("filtering")
+    scores = [float(line.split("\t")[0]) for line in lines_of("run/filtering/crawl.scores")[1:]]
+    threshold = sorted(scores)[5]
+    examples = examples_of(loader_of("filtering", variables={"threshold": threshold}, bucket_size=256), 20)
+    kept = {line for corpus, line, _, _ in examples if corpus == "crawl"}
+    assert kept == {line for line, score in enumerate(scores, 1) if score >= threshold}
 
 
 def test_multilingual_tags_each_direction_and_mixes_by_temperature():
