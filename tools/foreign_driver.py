@@ -7,6 +7,7 @@ those of its last validation, which has one pair in each batch.
 import json
 import multiprocessing
 import os
+import re
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -45,7 +46,19 @@ def record_validation(tool: str) -> dict[int, tuple[float, int]]:
     return found
 
 
-def shrink(tool: str) -> None:
+def validate_at_the_end() -> None:
+    """OpenNMT-py 2.3 validates only on a GPU."""
+    trainer = import_module("onmt.trainer").Trainer
+    train = trainer.train
+
+    def train_and_validate(self, *arguments, valid_iter, **keywords):
+        train(self, *arguments, **keywords)
+        self.validate(valid_iter)
+
+    trainer.train = train_and_validate
+
+
+def shrink() -> None:
     """Leave out what would make a fixture large: the optimizer's moments, and most of the sinusoids."""
 
     def short(weights):
@@ -73,12 +86,15 @@ def make(tool: str, folder: str) -> None:
     if not Path("src.vocab").exists():
         run(build_vocab, "vocab.yaml")
     scores = record_validation(tool)
+    if tool == "opennmt2":
+        validate_at_the_end()
     run(train, "train.yaml")
     expected = {"scores": [scores[line] for line in sorted(scores)]}
     if Path("translate.yaml").exists():
         run(translate, "translate.yaml")
-        expected["translations"] = [line.strip() for line in Path("pred.txt").read_text().splitlines()]
-    shrink(tool)
+        text = re.sub("@@( |$)", "", Path("pred.txt").read_text(), flags=re.MULTILINE)  # 2.x leaves BPE's marks
+        expected["translations"] = [line.strip() for line in text.splitlines()]
+    shrink()
     Path("expected.json").write_text(json.dumps(expected, ensure_ascii=False) + "\n")
 
 

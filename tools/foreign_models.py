@@ -27,6 +27,7 @@ from onthefly.errors import DataError  # noqa: E402
 
 WORK = ROOT / "build" / "foreign"
 OPENNMT2 = System("OpenNMT-py 2", "opennmt2", "OpenNMT-py==2.3.0", "configargparse subword-nmt torchtext==0.5.0")
+ALSO_NEEDED = {OPENNMT: "safetensors", EOLE: "tokenizers==0.23.3"}
 STEPS, WIDTH = 200, 16
 SPECIALS = ["<unk>", "<blank>", "<s>", "</s>"]
 
@@ -88,12 +89,17 @@ MODELS = {
         | {"rope_config": {"rotary_interleave": False}, "layer_norm": "rms", "mlp_activation_fn": "gated-silu"}
         | {"heads_kv": 1, "generator_bias": False, "add_qkvbias": True, "add_final_linear_bias": False},
     ),
-    "eole-relative": (EOLE, PIECES, positions("Relative", n_positions=3) | BIASES | {"mlp_activation_fn": "silu"}),
+    "eole-relative": (
+        EOLE,
+        PIECES,
+        positions("Relative", n_positions=3) | BIASES | {"add_final_linear_bias": True, "mlp_activation_fn": "silu"},
+    ),
     "eole-concat": (EOLE, PIECES, positions("SinusoidalConcat") | {"mlp_activation_fn": "gelu-tanh"}),
     "eole-alibi": (EOLE, PIECES, positions("Alibi", normalize=True) | {"mlp_activation_fn": "gated-gelu"}),
     "eole-lm": (EOLE, BYTES, EOLE_LM | positions("Rotary") | {"share_decoder_embeddings": True}),
     "eole-learned": (EOLE, PIECES, positions("Learned", n_positions=128)),
 }
+REFUSED = ("opennmt2-rnn", "eole-learned")
 COMMITTED = ("opennmt2-relative", "opennmt2-sinusoids", "opennmt3-rotary", "opennmt3-concat", "eole-rotary", "eole-lm")
 
 TRAINING = {
@@ -146,10 +152,21 @@ def prepare(folder: Path, tool: System, transforms: dict, keys: dict) -> None:
     if common.get("share_vocab"):
         del common["tgt_vocab"]
     search = {"src": "input.en", "output": "pred.txt", "beam_size": 1, "max_length": LONGEST, "batch_size": 1}
-    search |= {"transforms": list(transforms)} | ({} if tool is OPENNMT2 else {"max_length_ratio": 0})
+    search |= ({"transforms": list(transforms)} if transforms else {}) | (
+        {} if tool is OPENNMT2 else {"max_length_ratio": 0}
+    )
     text, train, translate = (eole_configs if tool is EOLE else opennmt_configs)(tool, transforms, keys)
     configs = {"vocab": common | text | {"n_sample": 2000}, "train": common | text | train}
-    for name, config in (configs | {"translate": search | text | translate}).items():
+    configs["translate"] = search | text | translate
+    untagged = [name for name in transforms if name != "prefix"]
+    if tool is OPENNMT and list(transforms)[-1:] == ["prefix"]:  # it cannot read the empty token that it would count
+        configs["vocab"]["data"] = {name: entry | {"transforms": untagged} for name, entry in data.items()}
+    if tool is OPENNMT2 and "prefix" in transforms:  # which translation lacks
+        configs["translate"]["transforms"], tag = untagged, configs["translate"].pop("src_prefix")
+        (folder / "input.en").write_text("".join(f"{tag} {line}\n" for line in texts["valid.en"]))
+    if folder.name in REFUSED:
+        del configs["translate"]
+    for name, config in configs.items():
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(config, allow_unicode=True))
 
 
@@ -178,6 +195,8 @@ def train(names: list[str]) -> None:
         for name in wanted:
             prepare(WORK / name, *MODELS[name])
         if wanted:
+            if tool in ALSO_NEEDED:
+                subprocess.run([tool.python(), "-m", "pip", "install", "--quiet", ALSO_NEEDED[tool]], check=True)
             driver = Path(__file__).with_name("foreign_driver.py")
             subprocess.run([tool.python(), driver, tool.key, *(WORK / name for name in wanted)], check=True)
 
@@ -191,7 +210,7 @@ def report(name: str) -> bool:
         difference, same = compare(folder, folder / "imported.pt")
     except DataError as error:
         print(f"{name:20} refused: {error}")
-        return name.endswith(("rnn", "learned"))
+        return name in REFUSED
     print(f"{name:20} log-probabilities of a token differ by {difference:.1e}; {same} of {LINES} outputs are the same")
     return difference < 1e-5 and same == LINES
 

@@ -92,10 +92,15 @@ def read_eole(folder: Path) -> ForeignModel:
     )
     stacks = _stacks(model)
     decoder, weights = stacks["decoder"], _weights(folder)
-    if "norm_eps" not in decoder and not any(name.endswith(".layer_scalar") for name in weights):
+    is_recent = any(name.endswith(".layer_scalar") for name in weights)  # no folder names its release
+    if "norm_eps" not in decoder and not is_recent:
         log.warning(
             'norm_eps is taken to be 1e-5. For a model of eole 0.1 or older, add "norm_eps": 1e-6 to its config.'
         )
+    if decoder["position_encoding_type"] == "Relative":
+        if not is_recent:
+            raise Inexpressible("the relative positions of an eole before 0.5.3, whose scale depends on the release")
+        weights = _with_unscaled_distances(weights, DEFAULTS | decoder)
     specials, options = vocab.get("specials", {}), config.get("transforms_configs", {})
     return ForeignModel(
         _architecture(stacks),
@@ -122,6 +127,15 @@ def _weights(folder: Path) -> dict[str, Tensor]:
     if not (files := sorted(folder.glob("model.*.safetensors"))):
         raise DataError(f"{folder} has no model.00.safetensors. Copy it there; a link to it may have been lost.")
     return read_safetensors(files)
+
+
+def _with_unscaled_distances(weights: dict[str, Tensor], keys: dict[str, Any]) -> dict[str, Tensor]:
+    """eole scales a query's product with a key but not that with a distance. We scale both, so queries must grow."""
+    root = (keys["hidden_size"] // keys["heads"]) ** 0.5
+    factors = {".self_attn.linear_query.": root, ".self_attn.linear_keys.": 1 / root}
+    return weights | {
+        name: weights[name].float() * by for part, by in factors.items() for name in weights if part in name
+    }
 
 
 def _stacks(model: dict[str, Any]) -> dict[str, dict[str, Any]]:
