@@ -77,6 +77,11 @@ def shrink() -> None:
         torch.save(stored | ({"model": short(stored["model"])} if "model" in stored else {}), path)
 
 
+def joined(line: str) -> str:
+    """OpenNMT-py 2.3 leaves its output in pieces, unless they are those of onmt_tokenize."""
+    return (line.replace(" ", "").replace("▁", " ") if "▁" in line else re.sub("@@( |$)", "", line)).strip()
+
+
 def make(tool: str, folder: str) -> None:
     os.chdir(folder)
     with open("log.txt", "w") as log:
@@ -91,9 +96,12 @@ def make(tool: str, folder: str) -> None:
     run(train, "train.yaml")
     expected = {"scores": [scores[line] for line in sorted(scores)]}
     if Path("translate.yaml").exists():
+        for path in Path().glob("*.safetensors"):  # OpenNMT-py looks for another name than it writes
+            path.with_suffix(".00.safetensors").symlink_to(path)
         run(translate, "translate.yaml")
-        text = re.sub("@@( |$)", "", Path("pred.txt").read_text(), flags=re.MULTILINE)  # 2.x leaves BPE's marks
-        expected["translations"] = [line.strip() for line in text.splitlines()]
+        for path in Path().glob("*.00.safetensors"):
+            path.unlink()
+        expected["translations"] = list(map(joined, Path("pred.txt").read_text().splitlines()))
     shrink()
     Path("expected.json").write_text(json.dumps(expected, ensure_ascii=False) + "\n")
 

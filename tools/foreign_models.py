@@ -100,6 +100,10 @@ MODELS = {
     "eole-learned": (EOLE, PIECES, positions("Learned", n_positions=128)),
 }
 REFUSED = ("opennmt2-rnn", "eole-learned")
+# Here a tool's own decoding is not the function that it trained and validated.
+DECODED_WRONGLY = dict.fromkeys(("opennmt2-lm", "opennmt3-lm"), "OpenNMT-py skips a position after a prompt") | {
+    "eole-relative": "eole counts distances from the end of its cache"
+}
 COMMITTED = ("opennmt2-relative", "opennmt2-sinusoids", "opennmt3-rotary", "opennmt3-concat", "eole-rotary", "eole-lm")
 
 TRAINING = {
@@ -158,6 +162,8 @@ def prepare(folder: Path, tool: System, transforms: dict, keys: dict) -> None:
     text, train, translate = (eole_configs if tool is EOLE else opennmt_configs)(tool, transforms, keys)
     configs = {"vocab": common | text | {"n_sample": 2000}, "train": common | text | train}
     configs["translate"] = search | text | translate
+    if tool is not EOLE:  # these are for translation; training reads them from the corpus
+        configs["train"].pop("src_prefix", None)
     untagged = [name for name in transforms if name != "prefix"]
     if tool is OPENNMT and list(transforms)[-1:] == ["prefix"]:  # it cannot read the empty token that it would count
         configs["vocab"]["data"] = {name: entry | {"transforms": untagged} for name, entry in data.items()}
@@ -206,13 +212,17 @@ def report(name: str) -> bool:
     if not (folder / "expected.json").exists():
         print(f"{name:20} its tool failed: see {folder / 'log.txt'}")
         return False
+    if (folder / "tokenizer.json").exists():  # eole does not keep it with the model
+        shutil.copy(folder / "tokenizer.json", folder / "model")
     try:
         difference, same = compare(folder, folder / "imported.pt")
     except DataError as error:
         print(f"{name:20} refused: {error}")
         return name in REFUSED
     print(f"{name:20} log-probabilities of a token differ by {difference:.1e}; {same} of {LINES} outputs are the same")
-    return difference < 1e-5 and same == LINES
+    if name in DECODED_WRONGLY:
+        print(f"{'':20} {DECODED_WRONGLY[name]}")
+    return difference < 1e-5 and (same == LINES or name in DECODED_WRONGLY)
 
 
 def commit(name: str) -> None:

@@ -11,9 +11,9 @@ from onthefly.config.chains import steps_of
 from onthefly.config.load import load_config
 from onthefly.config.schema import Config
 from onthefly.conversion.eole import read_eole
-from onthefly.conversion.foreign import ForeignModel, Inexpressible
+from onthefly.conversion.foreign import EMPTY, ForeignModel, Inexpressible
 from onthefly.conversion.opennmt import read_opennmt
-from onthefly.conversion.tags import as_trained, without_empty_token
+from onthefly.conversion.tags import as_trained
 from onthefly.conversion.text import TextReader
 from onthefly.conversion.weights import biases_of, rewritten
 from onthefly.errors import ConfigError, DataError
@@ -75,12 +75,13 @@ def _reserved(config: Config) -> list[str]:
 
 
 def _vocabularies(model: ForeignModel, reserved: Iterable[str]) -> Pair[Vocabulary]:
-    """With the ids of the model. A special token that it lacks goes to the end."""
+    """With the ids of the model. The special tokens and tags that it lacks go to the end."""
 
     def vocabulary(tokens: list[str]) -> Vocabulary:
         specials = [model.specials.get(token, token) for token in (UNK, PAD, BOS, EOS)]
-        tokens = without_empty_token(tokens) + [token for token in dict.fromkeys(specials) if token not in tokens]
-        kept = [token for token in dict.fromkeys([*specials, *reserved]) if token in tokens]
+        kept = list(dict.fromkeys([*specials, *(token for token in reserved if token not in SPECIALS)]))
+        tokens = [token or EMPTY for token in tokens]
+        tokens += [token for token in kept if token not in tokens]
         return Vocabulary(tokens, [0] * len(tokens), kept, *map(tokens.index, specials))
 
     src = vocabulary(model.tokens.src)

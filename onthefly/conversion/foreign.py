@@ -11,6 +11,7 @@ from onthefly.errors import DataError, import_extra
 from onthefly.tokens.scheme import Pair
 
 OWN_FOLDER = "${MODEL_PATH}/"  # how eole's configs name a file in the model's folder
+EMPTY = "｟empty｠"  # our name for the token without characters
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,17 @@ class ForeignModel:
     places: Callable[[str], list[Path]]
     """Where a file that an option names may be."""
     step: int = 0
+    adds_empty_tags: bool = False
+    """Whether a prefix or a suffix that was left empty became a token."""
 
 
 class Inexpressible(Exception):
     """Names a feature of the model that onthefly lacks."""
+
+
+def alias_of(piece: str) -> str:
+    """A tag with the embedding of a piece. The piece itself cannot be one, as tags are never joined into words."""
+    return f"｟{piece}｠"
 
 
 def refuse_features(values: Mapping[str, Any], lacking: Mapping[str, tuple[str, tuple[object, ...]]]) -> None:

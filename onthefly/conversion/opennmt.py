@@ -61,6 +61,7 @@ def read_opennmt(path: str) -> ForeignModel:
         options=lambda transform: keys,
         places=lambda name: [Path(name), expand(path).parent / PureWindowsPath(name).name],
         step=max((stored.get("optim") or {}).get("training_step", 1) - 1, 0),
+        adds_empty_tags="num_experts" in keys,  # which marks release 3.5
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from onthefly.chain.assets import Assets
 from onthefly.config.load import load_config
+from onthefly.conversion.foreign import EMPTY, Inexpressible, alias_of
 from onthefly.conversion.text import TAGS, TOKENIZERS
 from onthefly.tokens.scheme import SIDES, Pair, SideName
 from onthefly.tokens.vocabulary import Vocabulary
@@ -12,12 +13,6 @@ from onthefly.translation.codec import Codec
 from onthefly.translation.pairs import PairCodec
 
 log = logging.getLogger(__name__)
-EMPTY = "｟empty｠"
-"""Our name for the token without characters, which OpenNMT-py 3.5 adds for a tag that is left empty."""
-
-
-def without_empty_token(tokens: list[str]) -> list[str]:
-    return [token or EMPTY for token in tokens]
 
 
 def as_trained(name: str, settings: dict[str, Any], vocabs: Pair[Vocabulary], assets: Assets) -> dict[str, Any]:
@@ -25,27 +20,21 @@ def as_trained(name: str, settings: dict[str, Any], vocabs: Pair[Vocabulary], as
     entry = settings["data"][name]
     steps = [next(iter(step.items())) for step in entry["transforms"]]
     at = next((number for number, (kind, _) in enumerate(steps) if kind in TOKENIZERS), -1)
-    others, tags = [], []
+    tags = []
     for number, (kind, options) in enumerate(steps):
         if kind not in TAGS:
-            others.append({kind: options})
             continue
-        spelled = {}
-        for side in SIDES[: 1 + ("path_tgt" in entry)]:
-            tag = options.get(f"{side}_{kind}", "")
-            if number < at and tag:
+        spelled = {key: tag for key, tag in options.items() if number > at or tag != EMPTY}
+        for side in SIDES:
+            key = f"{side}_{kind}"
+            if number < at and key in spelled:
                 bare = settings | {"data": {name: entry | {"transforms": [entry["transforms"][at]]}}}
-                tag = _in_pieces(tag, side, PairCodec(Codec(load_config(bare), vocabs, assets)), vocabs.of(side))
-            elif number > at and not tag and EMPTY in vocabs.of(side).ids:
-                tag = EMPTY
-            if tag != options.get(f"{side}_{kind}", ""):
-                log.warning(
-                    'corpus "%s": the model was given %s_%s: "%s" after the tokenizer. Use that to fine-tune it.',
-                    *(name, side, kind, tag),
-                )
-            spelled[f"{side}_{kind}"] = tag
+                codec = PairCodec(Codec(load_config(bare), vocabs, assets))
+                spelled[key] = _in_pieces(spelled[key], side, codec, vocabs.of(side))
+            if key in spelled and (spelled[key] != options[key] or options[key] == EMPTY):
+                _tell(name, key, spelled[key], vocabs.of(side))
         tags.append({kind: spelled})
-    return entry | {"transforms": others + tags}
+    return entry | {"transforms": [{kind: options} for kind, options in steps if kind not in TAGS] + tags}
 
 
 def _in_pieces(tag: str, side: SideName, codec: PairCodec, vocabulary: Vocabulary) -> str:
@@ -56,4 +45,10 @@ def _in_pieces(tag: str, side: SideName, codec: PairCodec, vocabulary: Vocabular
             ids = pair.src if side == "src" and pair.src else pair.tgt[len(codec.start) : -1]
             pieces += [vocabulary.tokens[number] for number in ids]
         pieces.append(end)
-    return " ".join(pieces[:-1])
+    return " ".join(piece if piece in (end, *tag.split()) else alias_of(piece) for piece in pieces[:-1])
+
+
+def _tell(corpus: str, key: str, tag: str, vocabulary: Vocabulary) -> None:
+    if key == "tgt_suffix" and any(token not in vocabulary.ids for token in tag.split()):
+        raise Inexpressible("a tgt_suffix that is no token of its own (leave out suffix with -transforms)")
+    log.warning('corpus "%s": the model was given %s: "%s" after the tokenizer. Fine-tune it so.', corpus, key, tag)

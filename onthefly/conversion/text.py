@@ -7,7 +7,7 @@ from typing import Any
 
 from onthefly.chain.assets import Assets
 from onthefly.chain.registry import built_in
-from onthefly.conversion.foreign import OWN_FOLDER, ForeignModel, Inexpressible
+from onthefly.conversion.foreign import EMPTY, OWN_FOLDER, ForeignModel, Inexpressible
 from onthefly.errors import ConfigError, DataError
 from onthefly.files import read_bytes
 from onthefly.tokens.scheme import SIDES
@@ -64,7 +64,10 @@ class TextReader:
             if name in TOKENIZERS:
                 transforms.append({name: options[name]})
             elif name not in OF_TRAINING.split():  # training reads these options from the corpus
-                transforms.append({name: _own_options(name, entry or self.model.options(name))})
+                own = _own_options(name, entry or self.model.options(name))
+                if name in TAGS and self.model.adds_empty_tags and name in (entry.get("transforms") or ()):
+                    own = {f"{side}_{name}": EMPTY for side in sides} | own
+                transforms.append({name: own})
         return {f"path_{side}": str(entry.get(f"path_{side}") or side) for side in sides} | {"transforms": transforms}
 
     def _tokenizer(self, name: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from onthefly.config.schema import Config
 from onthefly.config.training import ALIBI, ROTARY
-from onthefly.conversion.foreign import ForeignModel, Inexpressible
+from onthefly.conversion.foreign import ForeignModel, Inexpressible, alias_of
 from onthefly.errors import DataError
 from onthefly.model.checkpoint import build_model
 from onthefly.model.export import NEVER
@@ -95,10 +95,12 @@ def _rewrite_tables(weights: Weights, model: ForeignModel, config: Config, vocab
 
 
 def _grown(table: Tensor, size: int, vocabulary: Vocabulary) -> Tensor:
-    """With rows for the special tokens that were added. The other tool read those as unknown, or else as id 0."""
+    """With rows for the tokens that were added. The other tool read those as their piece, as unknown, or as id 0."""
     if len(table) != size:
         raise DataError(f"a vocabulary has {size:,} tokens, but its table has {len(table):,} rows. Copy both again.")
-    return torch.cat([table, table[[vocabulary.unk if vocabulary.unk < size else 0] * (len(vocabulary) - size)]])
+    pieces = {alias_of(token): number for number, token in enumerate(vocabulary.tokens[:size])}
+    unknown = vocabulary.unk if vocabulary.unk < size else 0
+    return torch.cat([table, table[[pieces.get(token, unknown) for token in vocabulary.tokens[size:]]]])
 
 
 def _rewrite_attention(weights: Weights, prefix: str, config: Config, rotates_halves: bool) -> None:
