@@ -19,6 +19,13 @@ def source_in(folder):
     return next(folder.glob("model_step_*.pt"), folder / "model")
 
 
+def count_the_prefix(codec, vocabulary):
+    """The other tools score a target's prefix too. OpenNMT-py 3.5 reads an empty one as <unk>, and writes it as ⁇."""
+    encode, as_read = codec.encode, {vocabulary.ids.get("｟empty｠"): vocabulary.unk}
+    codec.given = 1
+    codec.encode = lambda *sides: [pair._replace(tgt=[as_read.get(n, n) for n in pair.tgt]) for pair in encode(*sides)]
+
+
 def compare(folder, output):
     """The largest difference in a line's mean log-probability, and how many greedy outputs are the same."""
     from onthefly.conversion.convert import convert
@@ -31,12 +38,14 @@ def compare(folder, output):
     src, tgt = starter("valid.en")[:LINES], starter("valid.toy")[:LINES]
     pairs = checkpoint.config.has_target
     scorer = Scorer([output])
-    scorer.pairs.given = 1  # the other tools also count a prefix of the target
+    count_the_prefix(scorer.pairs, checkpoint.vocabs.tgt)
     scores = scorer.score(src, tgt if pairs else None)
     differences = [
         abs(score.mean * score.length - total) / length
         for score, (total, length) in zip(scores, expected["scores"], strict=True)
     ]
     outputs = Translator(output, beam_size=1, max_length=LONGEST).translate(src if pairs else prompts())
-    same = sum(ours.strip() == theirs for ours, theirs in zip(outputs, expected["translations"], strict=True))
+    same = sum(
+        ours.strip() == theirs.lstrip("⁇ ") for ours, theirs in zip(outputs, expected["translations"], strict=True)
+    )
     return max(differences), same

@@ -65,7 +65,7 @@ MODELS = {
         TIED | {"max_relative_positions": 3, "pos_ffn_activation_fn": "gelu"},
     ),
     "opennmt2-lm": (OPENNMT2, JOINERS, LM | SINES),
-    "opennmt2-rnn": (OPENNMT2, {}, {"encoder_type": "rnn", "decoder_type": "rnn"}),
+    "opennmt2-rnn": (OPENNMT2, {}, {"encoder_type": "rnn", "decoder_type": "rnn", "layers": 1}),
     "opennmt3-sinusoids": (OPENNMT, JOINERS, SINES | BIASES | TIED | {"decoder_start_token": "</s>"}),
     "opennmt3-rotary": (
         OPENNMT,
