@@ -88,6 +88,7 @@ def trained(tmp_path_factory):
         Path("theirs.yml").write_text("datasets: {a: a.tsv}\nstages: [only]\nonly: [a 1, until a 2]\nnum_fields: 2\n")
         Path("a.tsv").write_text("the cat\tmiru\n")
         Path("news.fi.zst").write_bytes(gzip.compress(b"the cat .\n" * 4))
+        shutil.copytree(ROOT / "tests/conversion/models/eole-rotary/model", "eole_model")
         for name in ("test.en", "raw.txt"):
             write_lines(folder / name, ["the cat ."])
     return folder
