@@ -23,6 +23,11 @@ def adopt(loader: Loader, world_size: int, accumulation: int, argument: str) -> 
         if not torch.distributed.is_initialized():
             raise ConfigError("the trainer's processes do not use torch.distributed. Launch them with torchrun.")
         loader._share(torch.distributed.group.WORLD)
+    elif (ranks := loader._rank()[1]) > 1:
+        raise ConfigError(
+            f"the loader is one of {ranks} ranks, but the trainer runs alone, and would miss the others' batches. "
+            "Leave out rank and world_size, or set the trainer up for all processes."
+        )
 
 
 def whole_validation(loader: Loader) -> Loader:

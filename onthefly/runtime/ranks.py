@@ -74,7 +74,7 @@ def refuse_copies() -> None:
 def refuse_wrappers(is_training: bool, world_size: int | None) -> None:
     """Raise if the caller is a wrapper that divides the batches among ranks again, or takes them ahead of the state.
 
-    They tell what they wrap nothing, so only the stack shows them.
+    A wrapper leaves no mark on the loader, so only the stack shows it.
     """
     group = _process_group()
     is_divided = (world_size or (group.get_world_size() if group else 1)) > 1
@@ -86,7 +86,9 @@ def refuse_wrappers(is_training: bool, world_size: int | None) -> None:
                 "state. With Transformers or TRL, use the Trainer or LoaderMixin of onthefly.integrations.transformers."
                 " In your own loop, iterate the loader itself, and call accelerator.register_for_checkpointing(loader)."
             )
-        if is_training and module.endswith(".loops.fetchers") and _prefetches(frame.f_locals.get("self")):
+        fetcher = frame.f_locals.get("self") if module.endswith(".loops.fetchers") else None
+        if is_training and _prefetches(fetcher):
+            fetcher.setup(None)  # or Lightning's clean-up fails on what never started, and buries this message
             raise OnTheFlyError(
                 "Lightning would read ahead of the Loader's state, and skip a batch at each resume. Pass "
                 "onthefly.integrations.lightning.DataModule(loader) to fit."

@@ -1,9 +1,11 @@
 """The trainer's arguments that cannot work with a loader, or that would do nothing."""
 
 import logging
+import os
 from typing import Any
 
 from onthefly.errors import ConfigError
+from onthefly.loader import Loader
 
 log = logging.getLogger(__name__)
 MASKED = "The transforms chat and prompt choose the tokens that are learned."
@@ -40,6 +42,24 @@ def check_arguments(args: Any, data_collator: Any, keywords: dict[str, Any]) -> 
             log.warning("%s has no effect on a Loader. The config's key for that is %s.", name, key)
     if data_collator is not None:
         log.warning("data_collator has no effect on a Loader, whose batches are ready for the model.")
+
+
+def check_dataset(name: str, dataset: Any) -> None:
+    """Refuse a config's path, and a `DataLoader` around a loader. The trainer would fail on them far from the cause."""
+    if isinstance(dataset, str | os.PathLike) or isinstance(getattr(dataset, "dataset", None), Loader):
+        raise ConfigError(f"{name} must be the Loader itself, as in onthefly.Loader(config).")
+
+
+def check_ids(loader: Loader, processor: Any) -> None:
+    """Warn if the trainer's tokenizer numbers tokens in another way. The loss would still fall, and hide that."""
+    tokenizer, ours = getattr(processor, "tokenizer", processor), loader.vocabs.src.ids
+    theirs = tokenizer.get_vocab() if hasattr(tokenizer, "get_vocab") else {}
+    if token := next((token for token, number in ours.items() if theirs.get(token, number) != number), None):
+        log.warning(
+            "The loader gives %r the id %d, but the trainer's tokenizer gives it %d. A pretrained model needs its own "
+            "ids: use the transform huggingface, with the model's name as src_subword_model.",
+            *(token, ours[token], theirs[token]),
+        )
 
 
 def check_parallelism(trainer: Any) -> None:

@@ -1,6 +1,7 @@
 """`LoaderMixin`, and the trainers that are made of it."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import transformers
 from onthefly.errors import import_extra
 from onthefly.integrations.adoption import adopt
 from onthefly.integrations.transformers.checkpoints import ENTRY, newest_checkpoint, restore_loader
-from onthefly.integrations.transformers.checks import check_arguments, check_parallelism
+from onthefly.integrations.transformers.checks import check_arguments, check_dataset, check_ids, check_parallelism
 from onthefly.integrations.transformers.evaluation import evaluate, learned_tokens
 from onthefly.integrations.transformers.logs import DataLog
 from onthefly.loader import Loader
@@ -43,6 +44,8 @@ class LoaderMixin(Base):
         self._first_state: dict[str, Any] | None = None
         self._before_update: tuple[int, dict[str, Any]] | None = None  # the updates done, and the loader's state
         given = {"train_dataset": train_dataset, "eval_dataset": eval_dataset}
+        for name, dataset in given.items():
+            check_dataset(name, dataset)
         loaders = {name: dataset for name, dataset in given.items() if _has_loader(dataset)}
         if loaders and any(parent.__module__.startswith("trl.") for parent in type(self).__mro__):
             given |= dict.fromkeys(loaders, _stand_in())
@@ -51,6 +54,8 @@ class LoaderMixin(Base):
             setattr(self, name, loader)
         if loaders:
             check_parallelism(self)
+        if self._loader is not None:
+            check_ids(self._loader, self.processing_class)
 
     @property
     def _loader(self) -> Loader | None:
@@ -157,8 +162,10 @@ class LoaderMixin(Base):
         super()._load_callback_state()
 
     def _prepare_dataset(self, dataset: Any, *others: Any, **keywords: Any) -> Any:
-        """TRL's. It tokenizes whatever `evaluate` is given."""
-        return dataset if isinstance(dataset, Loader) else super()._prepare_dataset(dataset, *others, **keywords)
+        """Keep TRL from tokenizing a loader that `evaluate` is given, or from reporting its work on the stand-in."""
+        if isinstance(dataset, Loader) or dataset is _stand_in():
+            return dataset
+        return super()._prepare_dataset(dataset, *others, **keywords)
 
     def _note_loader_state(self) -> None:
         """A save within an update, as on SIGTERM, has none of that update, so its batches must come again."""
@@ -189,6 +196,7 @@ def _has_loader(dataset: Any) -> bool:
     return any(isinstance(each, Loader) for each in (dataset.values() if isinstance(dataset, dict) else [dataset]))
 
 
+@cache
 def _stand_in() -> Any:
     """TRL insists on a dataset of this library, and reads its first example."""
     datasets = import_extra("datasets", "trl", "A trainer of TRL")
