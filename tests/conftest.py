@@ -1,9 +1,11 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer. It is read on import.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,6 +17,14 @@ def private_cache(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
         yield
+
+
+@pytest.fixture(scope="module")
+def frozen_heap():
+    """Other libraries' trainers collect garbage at each start, which takes far longer than a tiny run."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,13 @@
-"""Tiny runs of other libraries' trainers. `python trainer_runs.py FOLDER first`, and then `resumed`, makes them all.
+"""Tiny runs of other libraries' trainers. `main(FOLDER, "first")`, and then `"resumed"`, makes them all.
 
 The libraries take seconds to import, so each of the two interpreters forks its ranks.
 """
 
+import gc
 import multiprocessing
 import os
-import sys
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import accelerate
@@ -15,8 +16,8 @@ import peft
 import tokenizers
 import torch
 import transformers
-import trl
 from lightning.pytorch.callbacks import ModelCheckpoint
+from trl import SFTConfig, SFTTrainer
 
 import onthefly
 from onthefly.integrations.lightning import DataModule
@@ -57,6 +58,11 @@ def tiny_model(pairs):
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=IDS, **sizes))
 
 
+def tokenizer_of(ids):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, "<unk>"))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="</s>", pad_token="<blank>")
+
+
 def arguments(folder, kind=transformers.TrainingArguments, **keys):
     plain = {"optim": "sgd", "learning_rate": RATE, "lr_scheduler_type": "constant", "max_grad_norm": 0}
     quiet = {"use_cpu": True, "bf16": False, "report_to": [], "disable_tqdm": True}
@@ -89,9 +95,8 @@ def hugging_face(name, folder, world, part):
         options = {"compute_metrics": lambda found: {"rows": len(found.predictions)}}
     else:
         keys |= {"optim": "adamw_torch", "lr_scheduler_type": "linear", "gradient_checkpointing": False}
-        parents, args = [LoaderMixin, trl.SFTTrainer], arguments(folder, trl.SFTConfig, **keys)
-        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<blank>": 0, "</s>": 2, "<s>": 1}))
-        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="</s>")
+        parents, args = [LoaderMixin, SFTTrainer], arguments(folder, SFTConfig, **keys)
+        tokenizer = tokenizer_of(onthefly.Loader(settings(pairs)).vocabs.tgt.ids)
         options = {"processing_class": tokenizer, "peft_config": peft.LoraConfig(r=2, lora_dropout=0.2)}
     trainer = type("Recorded", (Recording, *parents), {})(
         tiny_model(pairs),
@@ -147,19 +152,19 @@ def with_lightning(folder, world, part):
 
 
 def with_accelerate(folder, world, part):
-    loader = onthefly.Loader(settings(accum_count=UPDATE // world), group=torch.distributed.group.WORLD)
-    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=UPDATE // world)
+    accelerator, count = accelerate.Accelerator(cpu=True), UPDATE // world
+    loader = onthefly.Loader(settings(accum_count=count), group=torch.distributed.group.WORLD)
     scores = Scores()
     model, optimizer = accelerator.prepare(scores, scores.configure_optimizers())
     accelerator.register_for_checkpointing(loader)
     if part == "resumed":
         accelerator.load_state(folder)
     with loader:
-        for batch in loader:
-            with accelerator.accumulate(model):
-                accelerator.backward(model(batch))
-                optimizer.step()
-                optimizer.zero_grad()
+        while update := list(islice(loader, count)):
+            for batch in update:
+                accelerator.backward(model(batch) / count)
+            optimizer.step()
+            optimizer.zero_grad()
             if part == "stopped" and loader.stats()["updates"] == STOP:
                 accelerator.save_state(folder)
                 break
@@ -182,9 +187,11 @@ def run_rank(folder, parts, rank, world):
             torch.save(run(output, world, part), folder / f"{name}-{world}-{part}-{rank}.pt")
 
 
-def main(folder, parts):
+def main(folder, launch):
+    folder, parts = Path(folder), ["unbroken", "stopped"] if launch == "first" else ["resumed"]
     for pairs in (True, False):  # so that the ranks inherit what is imported and compiled on first use
         tiny_model(pairs), next(onthefly.Loader(settings(pairs)))
+    gc.freeze()  # the trainers collect garbage at each start
     fork = multiprocessing.get_context("fork")
     ranks = [fork.Process(target=run_rank, args=(folder, parts, *each)) for each in [(0, 1), (0, 2), (1, 2)]]
     for rank in ranks:
@@ -193,7 +200,3 @@ def main(folder, parts):
         rank.join(240)
         rank.kill()
     return any(rank.exitcode != 0 for rank in ranks)
-
-
-if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), ["unbroken", "stopped"] if sys.argv[2] == "first" else ["resumed"]))

@@ -14,13 +14,14 @@ from streams import TOY, take, texts
 import onthefly
 from onthefly.cli.vocab_job import build_vocab
 
-pytestmark = [pytest.mark.usefixtures("checkout"), pytest.mark.filterwarnings("ignore:::lightning")]
+pytestmark = [pytest.mark.usefixtures("checkout", "frozen_heap"), pytest.mark.filterwarnings("ignore:::lightning")]
 
 
 def prepared(name, **keys):
     """An example's config with its vocabulary, and without producers, which take longer to start than a test to run."""
     Path("quick.yaml").write_text(yaml.safe_dump({"extends": f"examples/{name}.yaml", "num_workers": 0} | keys))
-    build_vocab(onthefly.load_config("quick.yaml"))
+    if (config := onthefly.load_config("quick.yaml")).src_vocab:
+        build_vocab(config)
     return "quick.yaml"
 
 
@@ -80,7 +81,8 @@ def test_t5_gets_its_own_ids_in_sampled_pieces_and_is_scored(script, t5):
 
 def test_the_readme_trains_with_transformers(t5):
     readme = (Path(__file__).parents[2] / "README.md").read_text()
-    exec(re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[1], names := {})
+    (code,) = (block for block in re.findall(r"```python\n(.*?)```", readme, re.DOTALL) if "Trainer" in block)
+    exec(code.replace("examples/t5.yaml", prepared("t5", batch_size=64, bucket_size=64)), names := {})
     assert names["loader"].stats()["batches"] == names["trainer"].state.global_step == 2
 
 

@@ -5,6 +5,7 @@ import logging
 import subprocess
 import sys
 from itertools import islice
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,20 +16,28 @@ accelerate, lightning, transformers, trl, _ = map(
     pytest.importorskip, ["accelerate", "lightning", "transformers", "trl", "peft"]
 )
 import trainer_runs  # noqa: E402
-from trainer_runs import QUIET, RATE, STOP, UPDATE, Scores, arguments, settings, tiny_model  # noqa: E402
+from trainer_runs import QUIET, RATE, STOP, UPDATE, Scores, arguments, settings, tiny_model, tokenizer_of  # noqa: E402
 
 from onthefly.integrations.lightning import DataModule  # noqa: E402
 from onthefly.integrations.transformers import LoaderMixin, Seq2SeqTrainer, Trainer  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = [pytest.mark.usefixtures("frozen_heap"), pytest.mark.filterwarnings("ignore:::lightning")]
 WORLDS = pytest.mark.parametrize("world", [1, 2])
+# Collecting garbage among the libraries' objects, and tearing them down, would cost more than the runs.
+LAUNCH = """import gc, os, sys
+gc.disable()
+sys.path.insert(0, sys.argv[1])
+import trainer_runs
+os._exit(trainer_runs.main(*sys.argv[2:]))
+"""
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, private_cache):
     folder = tmp_path_factory.mktemp("runs")
     for launch in ("first", "resumed"):
-        done = subprocess.run([sys.executable, trainer_runs.__file__, folder, launch], capture_output=True, text=True)
+        command = [sys.executable, "-c", LAUNCH, Path(trainer_runs.__file__).parent, folder, launch]
+        done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     return folder
 
@@ -95,6 +104,18 @@ def test_updates_and_losses_are_means_over_tokens(folder, name, world):
     assert list(evaluated) == [4, 6]
     assert evaluated[6] == pytest.approx(mean_loss(model, Loader(settings(pairs), split="valid")).item(), 1e-4)
     assert (folder / f"{name}-{world}-unbroken/checkpoint-6/trainer_state.json").exists()
+
+
+@WORLDS
+@pytest.mark.parametrize("name", ["lightning", "accelerate"])
+def test_every_batch_reaches_the_weights_also_in_a_short_last_update(folder, name, world):
+    model, batches = Scores(), stream(True)
+    optimizer = model.configure_optimizers()
+    for first in range(0, len(batches), UPDATE):
+        optimizer.zero_grad()
+        (sum(map(model, batches[first : first + UPDATE])) / UPDATE).backward()
+        optimizer.step()
+    torch.testing.assert_close(result(folder, name, world, "resumed")["weights"], model.state_dict())
 
 
 def test_trls_losses_are_means_over_tokens(folder):
@@ -250,9 +271,28 @@ def test_other_mistakes_are_refused(tmp_path):
     with pytest.raises(ConfigError, match="Set pack in the config"):
         args = arguments(tmp_path, trl.SFTConfig, packing=True)
         type("Tuner", (LoaderMixin, trl.SFTTrainer), {})(model, args, train_dataset=train)
-    model._tp_size = 2
     with pytest.raises(ConfigError, match="data-parallel group"):
-        Trainer(model, arguments(tmp_path), train_dataset=train)
+        type("Split", (Trainer,), {"get_tp_size": lambda self: 2})(model, arguments(tmp_path), train_dataset=train)
+    for mistake in ("data.yaml", torch.utils.data.DataLoader(train, batch_size=None)):
+        with pytest.raises(ConfigError, match="train_dataset must be the Loader itself"):
+            Trainer(model, arguments(tmp_path), train_dataset=mistake)
+
+
+def test_a_trainer_that_runs_alone_refuses_one_ranks_share(tmp_path):
+    half = Loader(settings(False), rank=0, world_size=2)
+    with pytest.raises(ConfigError, match="one of 2 ranks"):
+        Trainer(tiny_model(False), arguments(tmp_path), train_dataset=half).train()
+    with pytest.raises(ConfigError, match="one of 2 ranks"):
+        fit(DataModule(half), max_steps=1)
+
+
+def test_ids_that_are_not_the_tokenizers_get_a_warning(tmp_path, caplog):
+    loader = Loader(settings(False))
+    ids = loader.vocabs.src.ids
+    for theirs in (ids, ids | {"a": ids["b"], "b": ids["a"]}):
+        assert "its own ids" not in caplog.text
+        Trainer(tiny_model(False), arguments(tmp_path), train_dataset=loader, processing_class=tokenizer_of(theirs))
+    assert "its own ids" in caplog.text
 
 
 def test_a_batch_size_without_effect_gets_a_warning(tmp_path, caplog):
