@@ -86,7 +86,7 @@ def refuse_wrappers(is_training: bool, world_size: int | None) -> None:
                 "state. With Transformers or TRL, use the Trainer or LoaderMixin of onthefly.integrations.transformers."
                 " In your own loop, iterate the loader itself, and call accelerator.register_for_checkpointing(loader)."
             )
-        fetcher = frame.f_locals.get("self") if module.endswith(".loops.fetchers") else None
+        fetcher: Any = frame.f_locals.get("self") if module.endswith(".loops.fetchers") else None
         if is_training and _prefetches(fetcher):
             fetcher.setup(None)  # or Lightning's clean-up fails on what never started, and buries this message
             raise OnTheFlyError(
