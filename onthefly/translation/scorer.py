@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from onthefly.errors import DataError
 from onthefly.translation.decoder import Request, mean_of, padded
-from onthefly.translation.ensemble import Member
+from onthefly.translation.ensemble import EnsembleMember
 from onthefly.translation.pairs import EncodedPair, PairCodec
 from onthefly.translation.translator import Translator, batches, naming, on_one_line
 
@@ -75,7 +75,7 @@ class Scorer(Translator):
                 requests.append(Forced(first_line + row, src[:sources], tgt[:first], 0, *output))
         return requests
 
-    def _log_probs(self, member: Member, batch: list[Forced]) -> Tensor:
+    def _log_probs(self, member: EnsembleMember, batch: list[Forced]) -> Tensor:
         """Those of all scored tokens, row after row."""
         model, device = member.model, self._device
         src = padded([member.src.row(request.src) for request in batch], device) if batch[0].src else None
