@@ -44,7 +44,8 @@ def compare(folder, output):
         abs(score.mean * score.length - total) / length
         for score, (total, length) in zip(scores, expected["scores"], strict=True)
     ]
-    outputs = Translator(output, beam_size=1, max_length=LONGEST).translate(src if pairs else prompts())
+    longest = LONGEST - len(scorer._codec.target_prefix)  # which is a part of their output
+    outputs = Translator(output, beam_size=1, max_length=longest).translate(src if pairs else prompts())
     same = sum(
         ours.strip() == theirs.lstrip("⁇ ") for ours, theirs in zip(outputs, expected["translations"], strict=True)
     )
