@@ -29,7 +29,7 @@ def count_the_prefix(codec, vocabulary):
 def compare(folder, output):
     """The largest difference in a line's mean log-probability, and how many greedy outputs are the same."""
     from onthefly.conversion.convert import convert
-    from onthefly.translation.scorer import Scorer
+    from onthefly.translation.scorer import PairScorer
     from onthefly.translation.translator import Translator
 
     checkpoint = convert(str(source_in(folder)))
@@ -37,7 +37,7 @@ def compare(folder, output):
     expected = json.loads((folder / "expected.json").read_text("utf-8"))
     src, tgt = starter("valid.en")[:LINES], starter("valid.toy")[:LINES]
     pairs = checkpoint.config.has_target
-    scorer = Scorer([output])
+    scorer = PairScorer([output])
     count_the_prefix(scorer.pairs, checkpoint.vocabs.tgt)
     scores = scorer.score(src, tgt if pairs else None)
     differences = [

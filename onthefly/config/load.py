@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from onthefly.chain.registry import options_of
 from onthefly.config import directions
-from onthefly.config.checks import check_chains, check_mix, check_transform_names, options_of, unknown_keys
+from onthefly.config.checks import check_chains, check_mix, check_transform_names, unknown_keys
 from onthefly.config.foreign import eole, opennmt
 from onthefly.config.idle_options import warn_of_idle_options
 from onthefly.config.problems import KeyPath, Problems
@@ -147,7 +148,9 @@ def _without_unknown_keys(config: Config, unknown: dict[KeyPath, str], problems:
         for path, advice in unknown.items():
             problems.add(path, advice if "?" in advice else f"{advice} -allow_unknown_keys ignores it.")
         return config
-    log.warning("Ignoring unknown keys: %s", ", ".join(".".join(map(str, problems.as_written(path))) for path in unknown))
+    log.warning(
+        "Ignoring unknown keys: %s", ", ".join(".".join(map(str, problems.as_written(path))) for path in unknown)
+    )
     values = config.to_dict()
     for *inside, key in unknown:
         del (values["data"][inside[1]] if inside else values)[str(key)]

@@ -35,6 +35,7 @@ def run(line):
 
 def follow_header(name):
     text = re.sub(r"\\\n#", "", Path(f"examples/{name}.yaml").read_text()).replace("_step_600", "_step_2")
+    text = text.replace("threshold=-1.5", "threshold=-99")  # such a model finds everything unlikely
     for line in re.findall(r"^#   onthefly (.*)", text, re.MULTILINE):
         run(line)
     logs = list(Path("run", name).glob("*_metrics.jsonl"))

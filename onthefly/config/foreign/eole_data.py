@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from onthefly.config.checks import options_of
+from onthefly.chain.registry import options_of
 from onthefly.config.foreign.eole_blocks import Block, Reader, Setting, rename
 from onthefly.config.foreign.eole_keys import LACKING_TRANSFORMS, SET_ON_CORPORA
 from onthefly.config.problems import KeyPath
@@ -45,7 +45,10 @@ class Transforms:
         elif name in SET_ON_CORPORA:
             self._reader.note(setting, "as in eole, training takes these options from each corpus")
         elif name not in LACKING_TRANSFORMS:
-            return self._reader.block(*setting)
+            block = self._reader.block(*setting)
+            for key in sorted({"src_subword_nbest", "tgt_subword_nbest"} - options_of([name])):
+                self._reader.note(block.pop(key, None), "eole ignores them too")
+            return block
         return {}
 
     def _hub_options(self, block: Block, hub_model: Setting | None) -> Block:
@@ -93,7 +96,9 @@ def corpus_keys(
 
 def _from_hub(keys: dict[str, Any], path: KeyPath, reader: Reader) -> dict[str, Any]:
     """eole's `hf://OWNER/DATASET[/SUBSET]/COLUMN`, as the Parquet files that the hub makes of each dataset."""
-    columns = {key: HUB_COLUMN.fullmatch(str(keys.pop(key))) for key in ("path_src", "path_tgt", "path_sco") if key in keys}
+    columns = {
+        key: HUB_COLUMN.fullmatch(str(keys.pop(key))) for key in ("path_src", "path_tgt", "path_sco") if key in keys
+    }
     source = columns["path_src"]
     assert source is not None
     keys["path_parquet"] = HUB_FILES.format(dataset=source["dataset"], subset=source["subset"] or "default")

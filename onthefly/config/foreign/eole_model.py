@@ -40,7 +40,10 @@ def model_keys(model: Block, reader: Reader, has_checkpoint: bool) -> Block:
             reader.note(stack.pop(key, None), "eole takes them from model.embeddings")
     keys |= _stacks(model, None if "model_task" in keys else encoder, decoder, reader) | embeddings
     rename(keys, "mlp_activation_fn", "pos_ffn_activation_fn")
-    for key, theirs, ours in ("pos_ffn_activation_fn", "silu", "ungated-silu"), ("layer_norm", "standardFP32", "standard"):
+    for key, theirs, ours in (
+        ("pos_ffn_activation_fn", "silu", "ungated-silu"),
+        ("layer_norm", "standardFP32", "standard"),
+    ):
         if value_of(keys, key) == theirs:
             keys[key] = keys[key]._replace(value=ours)
     _check_attention(keys, reader)
@@ -105,7 +108,7 @@ def _with_positions(keys: Block, reader: Reader) -> Block:
         reader.note(reach, "they set up a feature that is not in use")
     if kind is None or kind.value in SINUSOIDS:
         return keys | ({POSITIONS: kind} if kind else {})
-    if not (scaled and scaled.plain in ON):
+    if kind.value in (None, "Rotary", "Alibi", "Relative") and not (scaled and scaled.plain in ON):
         log.warning("With %s: %s, eole does not scale embeddings, but onthefly does.", name_of(kind), kind.value)
     match kind.value:
         case None:

@@ -17,16 +17,18 @@ from onthefly.corpus.formats.parsers.blocks import block_of_arrays, floats
 from onthefly.tokens.ragged import Ragged
 
 
-class Scores(FileFormat):
+class ScoreFile(FileFormat):
     """Its records have one number and an empty text. It goes beside a corpus's format, so it is not in their table."""
 
     key = "path_sco"
 
-    path_sco: list[str] = []
-
     @property
     def parallel(self) -> bool:
         return False
+
+    @property
+    def paths(self) -> dict[str, list[str]]:
+        return {}
 
     def records(self, file: OpenFile) -> Records:
         return map(_block, file.line_blocks(file.most_records))
