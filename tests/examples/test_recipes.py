@@ -87,8 +87,9 @@ def test_back_translation_tags_what_the_reverse_model_translated():
     assert shares(examples) == pytest.approx({"parallel": 0.5, "synthetic": 0.5}, abs=0.03)
 
 
-def test_filtering_keeps_the_pairs_that_score_above_the_threshold():
+def test_filtering_keeps_the_pairs_that_score_above_the_threshold(caplog):
     follow_header("filtering")
+    assert "looks like" not in caplog.text
     scores = [float(line.split("\t")[0]) for line in lines_of("run/filtering/crawl.scores")[1:]]
     threshold = sorted(scores)[5]
     examples = examples_of(loader_of("filtering", variables={"threshold": threshold}, bucket_size=256), 20)

@@ -30,6 +30,10 @@ class ScoreFile(FileFormat):
     def paths(self) -> dict[str, list[str]]:
         return {}
 
+    @property
+    def between_cells(self) -> str:
+        return "\t"
+
     def records(self, file: OpenFile) -> Records:
         return map(_block, file.line_blocks(file.most_records))
 
