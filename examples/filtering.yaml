@@ -5,7 +5,7 @@
 #   onthefly train -config examples/back_translation.yaml -set synthetic_weight=0
 #   onthefly score -model run/back_translation/forward_step_600.pt -transforms_from parallel \
 #       -src onthefly/starter/test.en -tgt examples/crawl.toy -output run/filtering/crawl.scores
-#   onthefly train -config examples/filtering.yaml -train_from run/back_translation/forward_step_600.pt
+#   onthefly train -config examples/filtering.yaml -train_from run/back_translation/forward_step_600.pt -set threshold=-1.5
 #
 # To choose the threshold, read the pairs in the order of their scores:
 # paste run/filtering/crawl.scores onthefly/starter/test.en examples/crawl.toy | sort -g | less

@@ -9,7 +9,7 @@ from onthefly.errors import ConfigError, DataError
 from onthefly.files import is_special
 from onthefly.translation.destination import check_destination
 from onthefly.translation.job import first_line_digest, job_of, texts_of, write_all
-from onthefly.translation.scorer import Scorer
+from onthefly.translation.scorer import PairScorer
 from onthefly.translation.source import BLOCK_BYTES, InputBlock, count_lines, label_of, open_blocks, shard_lines
 
 EQUALLY_LONG = "Line-parallel files must be equally long."
@@ -22,7 +22,7 @@ def score_file(options: ScoreOptions) -> None:
     part = shard_lines(options.src, *options.part)
     with ExitStack() as stack:
         inputs = [stack.enter_context(open_blocks(path)) for path in paths]
-        scorer = Scorer(options.model, **options.model_dump(include=set(TranslatorOptions.model_fields)))
+        scorer = PairScorer(options.model, **options.model_dump(include=set(TranslatorOptions.model_fields)))
         _check_sides(scorer, options)
         _check_lengths(paths)
         blocks = _side_by_side(inputs, paths)
@@ -37,7 +37,7 @@ def score_file(options: ScoreOptions) -> None:
         write_all(options, job, part, chain([head], blocks), score, ("Scoring", "Scored"))
 
 
-def _check_sides(scorer: Scorer, options: ScoreOptions) -> None:
+def _check_sides(scorer: PairScorer, options: ScoreOptions) -> None:
     if scorer.pairs.takes_targets and not options.tgt:
         raise ConfigError("this model scores a target for each source. Give the targets as -tgt.")
     if options.tgt and not scorer.pairs.takes_targets:

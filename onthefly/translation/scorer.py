@@ -38,7 +38,9 @@ class Forced(Request):
         return super().__len__() + len(self.output)
 
 
-class Scorer(Translator):
+class PairScorer(Translator):
+    """Has the models, the transforms and the options of a translator."""
+
     @cached_property
     def pairs(self) -> PairCodec:
         return PairCodec(self._codec)

@@ -13,7 +13,7 @@ from onthefly.cli.main import main
 from onthefly.model.checkpoint import Checkpoint
 from onthefly.model.transformer import Sequences
 from onthefly.translation import score_job, scorer
-from onthefly.translation.scorer import Scorer
+from onthefly.translation.scorer import PairScorer
 
 NOTHING = "-9999.0000\t0"
 
@@ -109,7 +109,7 @@ def test_an_ensemble_gives_its_translations_the_scores_of_its_search(make_checkp
     search = Translator(paths, avg_raw_probs=raw, min_length=2, ban_unk_token=True, max_length=6)
     best = [(line, *found) for line, (found,) in zip(lines, search.translate_n_best(lines), strict=True)]
     sources, texts, scores = zip(*(each for each in best if "<x>" not in each[1]), strict=True)
-    found = Scorer(paths, avg_raw_probs=raw).score(list(sources), list(texts))
+    found = PairScorer(paths, avg_raw_probs=raw).score(list(sources), list(texts))
     assert len(found) > 5 and found == [
         pytest.approx((score, len(text.split()) + 1), abs=1e-4) for text, score in zip(texts, scores, strict=True)
     ]
@@ -118,16 +118,16 @@ def test_an_ensemble_gives_its_translations_the_scores_of_its_search(make_checkp
 def test_filters_and_noise_are_skipped_and_a_reversed_corpus_keeps_its_tags(make_checkpoint):
     transforms = [{"prefix": {"tgt_prefix": "<x>"}}, "reverse", "filtertoolong", "tokendrop"]
     path = make_checkpoint(tags=["<x>"], transforms=transforms, src_seq_length=1, tokendrop_temperature=0.01)
-    assert Scorer(path).score(["a b c"], ["d e"]) == [by_hand(path, "<x> a b c", "<s> d e </s>")]
+    assert PairScorer(path).score(["a b c"], ["d e"]) == [by_hand(path, "<x> a b c", "<s> d e </s>")]
 
 
 def test_a_language_model_scores_its_line_or_what_follows_its_prompt(make_checkpoint):
     path = make_checkpoint(model_task="lm")
-    assert Scorer(path).score(["a b c"]) == [by_hand(path, None, "<s> a b c </s>")]
+    assert PairScorer(path).score(["a b c"]) == [by_hand(path, None, "<s> a b c </s>")]
     path = make_checkpoint(model_task="lm", decoder_start_token="")
-    assert Scorer(path).score(["a b c"]) == [by_hand(path, None, "a b c </s>")]
+    assert PairScorer(path).score(["a b c"]) == [by_hand(path, None, "a b c </s>")]
     path = make_checkpoint(model_task="lm", transforms=["prompt"], prompt_template="h {src} g")
-    assert Scorer(path).score(["a b"], ["c d"]) == [by_hand(path, None, "<s> h a b g c d </s>", given=5)]
+    assert PairScorer(path).score(["a b"], ["c d"]) == [by_hand(path, None, "<s> h a b g c d </s>", given=5)]
 
 
 def test_a_chat_model_scores_the_reply(make_checkpoint):
@@ -146,5 +146,5 @@ def test_a_chat_model_scores_the_reply(make_checkpoint):
         chat_template="{% for m in messages %}{{ '<' + m.role + '>' + m.content }}</s>{% endfor %}"
         "{% if add_generation_prompt %}<assistant>{% endif %}",
     )
-    found = Scorer(path).score(["a b", "a"], ["c d", ""])
+    found = PairScorer(path).score(["a b", "a"], ["c d", ""])
     assert found == [by_hand(path, None, "<user> a b </s> <assistant> c d </s>", given=5), (-9999, 0)]
