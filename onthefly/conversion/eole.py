@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from onthefly.config.foreign.eole_keys import SINUSOIDS
 from onthefly.config.foreign.opennmt import LACKING, OFF
 from onthefly.config.training import ALIBI, ROTARY
 from onthefly.conversion.foreign import OWN_FOLDER, ForeignModel, Inexpressible, read_safetensors, refuse_features
@@ -18,7 +19,6 @@ from onthefly.tokens.scheme import Pair
 
 log = logging.getLogger(__name__)
 
-SINUSOIDS = {"SinusoidalInterleaved": "SinusoidalInterleaved", "SinusoidalConcat": "SinusoidalFairseq"}
 DEFAULTS: dict[str, Any] = {
     "hidden_size": 512, "heads": 8, "transformer_ff": 2048, "mlp_activation_fn": "relu", "layer_norm": "standard",
     "norm_eps": 1e-5,

@@ -24,6 +24,7 @@ DEFAULTS: dict[str, Any] = {
 }
 MODEL_DEFAULTS: dict[str, Any] = {"enc_layers": 2, "dec_layers": 2, "hidden_size": 512, "norm_eps": 1e-5}
 SCORE_THRESHOLD = 0.68
+SINUSOIDS = {"SinusoidalInterleaved": "SinusoidalInterleaved", "SinusoidalConcat": "SinusoidalFairseq"}
 
 NO_EFFECT = {
     "they tune a loader or a trainer that works differently": """

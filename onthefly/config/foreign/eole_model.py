@@ -4,13 +4,12 @@ import logging
 from contextlib import suppress
 
 from onthefly.config.foreign.eole_blocks import Block, Reader, Setting, name_of, rename, value_of
-from onthefly.config.foreign.eole_keys import ON
+from onthefly.config.foreign.eole_keys import ON, SINUSOIDS
 from onthefly.config.foreign.opennmt import OFF
 from onthefly.config.training import ALIBI, ROTARY
 
 log = logging.getLogger(__name__)
 POSITIONS = "position_encoding_type"
-SINUSOIDS = ("SinusoidalInterleaved", "SinusoidalConcat")
 EMBEDDING_WIDTHS = ("word_vec_size", "src_word_vec_size", "tgt_word_vec_size")
 DECODER_ONLY = ("lambda_align", "alignment_layer", "alignment_heads", "full_context_alignment")
 # What a stack has if only the other one sets the key.
@@ -106,8 +105,8 @@ def _with_positions(keys: Block, reader: Reader) -> Block:
     reader.note(scaled, "embeddings are always scaled by the root of the width")
     if kind is None or kind.value != "Relative":
         reader.note(reach, "they set up a feature that is not in use")
-    if kind is None or kind.value in SINUSOIDS:
-        return keys | ({POSITIONS: kind} if kind else {})
+    if kind is None or str(kind.value) in SINUSOIDS:
+        return keys | ({POSITIONS: kind._replace(value=SINUSOIDS[kind.value])} if kind else {})
     if kind.value in (None, "Rotary", "Alibi", "Relative") and not (scaled and scaled.plain in ON):
         log.warning("With %s: %s, eole does not scale embeddings, but onthefly does.", name_of(kind), kind.value)
     match kind.value:
