@@ -14,6 +14,7 @@ from harness.text import generated
 FILES = System("onthefly", "files")
 WORDS = 12  # as in Multi30k
 SHARDS, REMOTE_SHARDS, WINDOW = 2000, 60, 2
+STARTS = 5  # one is too short to time
 
 
 def report(args: argparse.Namespace) -> None:
@@ -38,7 +39,8 @@ def _many(whole: Settings, folder: Path, pairs: int, repeats: int) -> dict[str, 
     note("Cutting and indexing local shards")
     few, many = (_sharded(whole, folder / f"{count}", count) for count in (SHARDS // 10, SHARDS))
     cold = [FILES.run("start", settings=settings) for settings in (few, many)]
-    warm = [FILES.run("start", settings=settings) for settings in (few, many)]
+    rounds = [[FILES.run("start", settings=settings) for settings in (few, many)] for _ in range(STARTS)]
+    warm = [{key: median(run[key] for run in runs) for key in runs[0]} for runs in zip(*rounds, strict=True)]
     tenfold = f"{SHARDS:,} shards against {SHARDS // 10}"
     return {
         f"Pairs/s, {SHARDS:,} shards against one file": speeds(whole, many, pairs, repeats),
