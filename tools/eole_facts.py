@@ -3,7 +3,7 @@
     build/peers/eole/bin/python tools/eole_facts.py tests/config/eole_facts.json
 
 `EOLE.python()` in benchmarks/harness/systems.py makes that environment. Add torch-optimi, whose optimizers eole uses
-with `use_amp: false`, and tokenizers before 1.0. The inputs are written beside the results.
+with `use_amp: false`. The inputs are written beside the results.
 """
 
 import json

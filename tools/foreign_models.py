@@ -27,7 +27,6 @@ from onthefly.errors import DataError  # noqa: E402
 
 WORK = ROOT / "build" / "foreign"
 OPENNMT2 = System("OpenNMT-py 2", "opennmt2", "OpenNMT-py==2.3.0", "configargparse subword-nmt torchtext==0.5.0")
-ALSO_NEEDED = {OPENNMT: "safetensors", EOLE: "tokenizers==0.23.3"}
 STEPS, WIDTH = 200, 16
 SPECIALS = ["<unk>", "<blank>", "<s>", "</s>"]
 
@@ -201,8 +200,6 @@ def train(names: list[str]) -> None:
         for name in wanted:
             prepare(WORK / name, *MODELS[name])
         if wanted:
-            if tool in ALSO_NEEDED:
-                subprocess.run([tool.python(), "-m", "pip", "install", "--quiet", ALSO_NEEDED[tool]], check=True)
             driver = Path(__file__).with_name("foreign_driver.py")
             subprocess.run([tool.python(), driver, tool.key, *(WORK / name for name in wanted)], check=True)
 

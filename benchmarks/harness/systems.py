@@ -57,14 +57,16 @@ class System:
 
 
 ONTHEFLY = System("onthefly", "onthefly")
+# eole 0.6.4 fails with tokenizers 1.0.
 EOLE = System(
     "eole",
     "eole",
     "eole==0.6.4",
-    "aiohttp fastapi httpx huggingface_hub pillow protobuf pydantic requests rich safetensors tokenizers tqdm uvicorn",
+    "aiohttp fastapi httpx huggingface_hub pillow protobuf pydantic requests rich safetensors tokenizers==0.23.3 tqdm "
+    "uvicorn",
 )
 OPENNMT = System(
-    "OpenNMT-py", "opennmt", "OpenNMT-py==3.5.1", "configargparse fasttext-wheel pyahocorasick rapidfuzz spacy"
+    "OpenNMT-py", "opennmt", "OpenNMT-py==3.5.1", "configargparse fasttext-wheel pyahocorasick rapidfuzz safetensors spacy"
 )
 PEERS = {peer.key: peer for peer in (EOLE, OPENNMT)}
 # For documents. `datasets` and Transformers are those of onthefly's own tests.
