@@ -1,71 +1,58 @@
-# Little parallel text, and more in the target language alone. Two autoencoders learn from that: one repairs noise,
-# and one turns a segmentation into another that shares no piece with it ("taboo"), so that it cannot just copy.
-# A schedule moves the weight from them to translation.
+# 5,000 English-German pairs, helped by 12,000 other German lines and 12,000 English-French pairs. The German is
+# back-translated, and feeds two autoencoders: one repairs noise, and one turns a segmentation into another that shares
+# no piece with it ("taboo"), so that it cannot just copy. A schedule moves the weight to English-German.
+# docs/benchmarks.md has the scores. For -model, take the update that the log names as the best.
 #
-#   onthefly build_vocab -config examples/low_resource.yaml
-#   onthefly debug_transforms -config examples/low_resource.yaml -corpus taboo
-#   onthefly train -config examples/low_resource.yaml
-#   onthefly translate -model run/low_resource/model_step_600.pt -transforms_from parallel \
-#       -src onthefly/starter/test.en -output run/low_resource/test.toy
-
-variables:                        # change any of them with -set NAME=VALUE
-  src_lang: en
-  tgt_lang: toy
-  train_src: onthefly/starter/train.en
-  train_tgt: onthefly/starter/train.toy
-  valid_src: onthefly/starter/valid.en
-  valid_tgt: onthefly/starter/valid.toy
-  mono: onthefly/starter/mono.toy # text in the target language
+#   mkdir -p run/parts
+#   sed -n 5001,17000p multi30k/train.de > run/parts/mono.de
+#   sed -n 17001,29000p multi30k/train.en > run/parts/french.en
+#   gzip -dc multi30k/train.fr.gz | sed -n 17001,29000p > run/parts/french.fr
+#   onthefly build_vocab -config examples/multi30k_small.yaml -set data=multi30k run=run/reverse
+#   onthefly train -config examples/multi30k_small.yaml -reverse -set data=multi30k run=run/reverse dropout=0.1
+#   onthefly translate -model run/reverse/model_step_3000.pt -src run/parts/mono.de -output run/parts/mono.en
+#   onthefly build_vocab -config examples/low_resource.yaml -set data=multi30k
+#   onthefly debug_transforms -config examples/low_resource.yaml -set data=multi30k -corpus taboo
+#   onthefly train -config examples/low_resource.yaml -set data=multi30k
+#   onthefly translate -model run/low_resource/model_step_3000.pt -transforms_from multi30k \
+#       -src multi30k/test_2016_flickr.en -output run/low_resource/test.de
+extends: multi30k_small.yaml
+variables:
   run: run/low_resource
+  parts: run/parts
+  dropout: 0.1
 
+schedule: [1000, 3000]            # the updates after which the next weights apply
 data:
-  parallel:
-    path_src: ${train_src}
-    path_tgt: ${train_tgt}
-    weight: [2, 7, 9]             # one weight for each stage of the schedule
+  multi30k:
+    weight: [2, 3, 4]             # one weight for each stage
+  synthetic:
+    path_src: ${parts}/mono.en
+    path_tgt: ${parts}/mono.de
+    weight: [2, 4, 5]
+    extra_prefix: <BT>            # tells the model that the source is synthetic
+  french:
+    path_src: ${parts}/french.en
+    path_tgt: ${parts}/french.fr
+    tgt_lang: fr
+    weight: [3, 2, 1]
   denoise:
-    path_src: ${mono}             # without path_tgt, a corpus is its own target
-    src_lang: ${tgt_lang}
-    weight: [5, 2, 1]
-    transforms: [reorder, sentencepiece, drop, tokenmask, lang_prefix_both, filtertoolong]
-    tokenmask_temperature: [0.5, 1, 2]   # an option can follow the schedule too: fewer masks in each stage
+    path_src: ${parts}/mono.de    # without path_tgt, a corpus is its own target
+    src_lang: de
+    weight: [2, 1, 0]             # 0 pauses it
+    transforms: [reorder, sentencepiece, drop, tokenmask, lang_prefix_both]
+    tokenmask_temperature: [0.5, 1, 1]   # an option can follow the schedule too: fewer masks later
   taboo:
-    path_src: ${mono}
-    src_lang: ${tgt_lang}
-    weight: [3, 1, 0]             # 0 pauses it
-    transforms: [taboo, lang_prefix_both, filtertoolong]   # taboo is a tokenizer, and adds a tag of its own
+    path_src: ${parts}/mono.de
+    src_lang: de
+    weight: [1, 0, 0]
+    transforms: [taboo, lang_prefix_both]   # taboo is a tokenizer, and adds a tag of its own
   valid:
-    path_src: ${valid_src}
-    path_tgt: ${valid_tgt}
+    weight: [0, 0, 1]             # only the last stage can stop the run
 
-src_lang: ${src_lang}
-tgt_lang: ${tgt_lang}
-transforms: [sentencepiece, lang_prefix_both, filtertoolong]
-src_subword_model: ${run}/subwords.model
-src_subword_nbest: -1             # sample segmentations on both sides
-tgt_subword_nbest: -1
-src_subword_alpha: 0.5
-tgt_subword_alpha: 0.5
-learn_subwords: true              # a unigram model, which taboo needs
-src_vocab: ${run}/vocab.txt
-share_vocab: true
-
-batch_type: tokens
-share_embeddings: true
-share_decoder_embeddings: true
+src_lang: en
+tgt_lang: de
+transforms: [sentencepiece, lang_prefix_both]
+src_subword_nbest: -1
+src_subword_alpha: 0.25
+learn_subwords_size: 3000
 save_model: ${run}/model
-resume: auto
-
-# Sized for the toy corpus on a CPU. The comments give values for real data.
-schedule: [100, 400]              # [40000, 60000]: the updates after which the next weights apply
-learn_subwords_size: 120          # 8000
-batch_size: 1024                  # 4096
-layers: 2                         # 6
-hidden_size: 96                   # 512
-heads: 4                          # 8
-transformer_ff: 256               # 1024
-dropout: 0.1                      # 0.3
-learning_rate: 0.5                # 1
-warmup_steps: 150                 # 4000
-train_steps: 600                  # 80000
-valid_steps: 200                  # 2000

@@ -29,6 +29,7 @@ def small_shared(shared, clone):
         with path.open("rb") as lines:
             count = 1000 if path.stem == "train" else 10
             (folder / "data/multi30k" / path.name).write_bytes(b"".join(islice(lines, count)))
+    (folder / "data/multi30k/train.fr.gz").symlink_to(shared / "data/multi30k/train.fr.gz")
     (folder / "configs").mkdir()
     for path in (shared / "configs").glob("*.yaml"):
         tiny = {"layers": 1, "hidden_size": 16, "word_vec_size": 16, "transformer_ff": 16, "batch_size": 256}

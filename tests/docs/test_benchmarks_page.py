@@ -31,6 +31,10 @@ BRIEFLY = {
         "--workloads chats --megabytes 0.05 --repeats 1 --memory-cases 1 --peers",
         r"(?s)\| chats \| onthefly \| [1-9].*`split` \| \d.*memory: prose \| [1-9]",
     ),
+    "quality.py": (
+        "--brief",
+        r"(?s)\| plain \| 2 \| \d.*\| sampling \| 2 \| \d.*\| low_resource \| 2 \| [\d.]+ \| [+-]",
+    ),
     "training.py": ("--updates 1 --warm-up 1 --cores 1", r"\| onthefly \| [1-9]"),
 }
 

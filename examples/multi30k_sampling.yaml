@@ -1,0 +1,16 @@
+# multi30k_small.yaml with subword sampling: each epoch splits the words anew. docs/benchmarks.md has the scores.
+#
+#   onthefly build_vocab -config examples/multi30k_sampling.yaml -set data=multi30k
+#   onthefly train -config examples/multi30k_sampling.yaml -set data=multi30k
+extends: multi30k_small.yaml
+variables:
+  run: run/multi30k_sampling
+  dropout: 0.1
+  alpha: 0.25     # the lower, the more the pieces vary
+  tgt_nbest: -1   # 1 leaves the target unsampled
+
+src_subword_nbest: -1
+tgt_subword_nbest: ${tgt_nbest}
+src_subword_alpha: ${alpha}
+tgt_subword_alpha: ${alpha}
+save_model: ${run}/model
