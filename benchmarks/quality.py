@@ -14,10 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
 
-from sacrebleu.metrics import BLEU, CHRF
-
 from harness.recipe_run import RecipeRun, Values, write
 from harness.results import FOLDER, parser_for, print_table, save
+from sacrebleu.metrics import BLEU, CHRF
 
 ARMS: dict[str, tuple[str, list[Values]]] = {
     "plain": ("examples/multi30k_small.yaml", [{"dropout": 0.3}, {"dropout": 0.2}]),

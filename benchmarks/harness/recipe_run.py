@@ -27,7 +27,7 @@ def write(path: Path, text: str) -> None:
 
 
 def _flags(keys: Values) -> list[str]:
-    return [word for key, value in keys.items() for word in (f"-{key}", json.dumps(value))]
+    return [word for key, value in keys.items() for word in (f"-{key}", str(value))]
 
 
 def _onthefly(*words: object) -> None:

@@ -1,9 +1,11 @@
 """Each recipe makes its point in the batches, and trains, by the commands in its own header."""
 
+import gzip
 import json
 import math
 import re
 import shlex
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -17,6 +19,14 @@ from onthefly.cli.arguments import Parser
 
 pytestmark = pytest.mark.usefixtures("checkout")
 BRIEFLY = shlex.split("-train_steps 2 -valid_steps 2 -report_every 1 -layers 1 -num_workers 0 -bucket_size 256")
+SMALL = shlex.split("-learn_subwords_size 120 -learn_subwords_lines 1000 -hidden_size 16 -model_dtype fp32")
+LOW_RESOURCE_WEIGHTS = {
+    "multi30k": [2, 3, 4],
+    "synthetic": [2, 4, 5],
+    "french": [3, 2, 1],
+    "denoise": [2, 1, 0],
+    "taboo": [1, 0, 0],
+}
 COMMANDS = {
     "build_vocab": (build_vocab, []),
     "debug_transforms": (debug_transforms, []),
@@ -25,17 +35,20 @@ COMMANDS = {
 }
 
 
-def run(line):
+def run(line, keys=()):
     command, *words = shlex.split(line)
     module, flags = COMMANDS[command]
     module.add_arguments(parser := Parser())
-    module.run(parser.parse_args(words + flags))
+    module.run(parser.parse_args([*words, *flags, *(keys if command != "translate" else ())]))
 
 
-def follow_header(name):
-    text = re.sub(r"\\\n#", "", Path(f"examples/{name}.yaml").read_text()).replace("_step_600", "_step_2")
-    for line in re.findall(r"^#   onthefly (.*)", text, re.MULTILINE):
-        run(line)
+def follow_header(name, keys=()):
+    text = re.sub(r"\\\n#", "", Path(f"examples/{name}.yaml").read_text())
+    for line in re.findall(r"^#   (.*)", re.sub(r"_step_\d+", "_step_2", text), re.MULTILINE):
+        if line.startswith("onthefly "):
+            run(line.removeprefix("onthefly "), keys)
+        else:
+            subprocess.run(line, shell=True, check=True)
     logs = list(Path("run", name).glob("*_metrics.jsonl"))
     assert logs
     for log in logs:
@@ -103,20 +116,58 @@ def test_multilingual_tags_each_direction_and_mixes_by_temperature():
     assert shares(examples) == pytest.approx(expected, abs=0.03)
 
 
-def test_low_resource_moves_from_autoencoders_to_translation():
-    follow_header("low_resource")
-    loader, mono = loader_of("low_resource", bucket_size=256), lines_of(TOY / "mono.toy")
-    stages = [examples_of(loader, updates) for updates in (100, 300, 100)]
-    assert shares(stages[0]) == pytest.approx({"parallel": 0.2, "denoise": 0.5, "taboo": 0.3}, abs=0.02)
-    assert shares(stages[1]) == pytest.approx({"parallel": 0.7, "denoise": 0.2, "taboo": 0.1}, abs=0.02)
-    assert shares(stages[2]) == pytest.approx({"parallel": 0.9, "denoise": 0.1}, abs=0.02)
-    masks = [np.mean([src.count("<mask>") for corpus, _, src, _ in stage if corpus == "denoise"]) for stage in stages]
-    assert masks == pytest.approx([1 / math.expm1(temperature) for temperature in (0.5, 1, 2)], rel=0.3)
+@pytest.fixture
+def multi30k():
+    """Toy text under Multi30k's names. The lines that no recipe may see are in Greek letters."""
+    english, toy, mono = (lines_of(TOY / name)[1:201] for name in ("train.en", "train.toy", "mono.toy"))
+    files = {
+        "train.en": english * 25 + ["αβγ"] * 12000 + english[::-1] * 60,
+        "train.de": toy * 25 + mono * 60 + ["δεζ"] * 12000,
+        "train.fr": ["ηθι"] * 17000 + [line.upper() for line in toy[::-1]] * 60,
+        **{"val.en": english[:5], "val.de": toy[:5], "test_2016_flickr.en": english[:5]},
+    }
+    Path("multi30k").mkdir()
+    for name, lines in files.items():
+        Path("multi30k", name).write_text("".join(f"{line}\n" for line in lines))
+    Path("multi30k/train.fr.gz").write_bytes(gzip.compress(Path("multi30k/train.fr").read_bytes()))
+    return {name: ["", *lines] for name, lines in files.items()}
+
+
+def test_sampling_changes_the_pieces_of_the_same_5000_pairs(multi30k):
+    follow_header("multi30k_sampling", SMALL)
+    variables, splits = {"data": "multi30k", "run": "run/multi30k_sampling"}, {}
+    for name in ("multi30k_small", "multi30k_sampling"):
+        examples = examples_of(loader_of(name, variables=variables, epochs=1), None)
+        assert {line: (spelled(src), spelled(tgt)) for _, line, src, tgt in examples} == {
+            line: (multi30k["train.en"][line], multi30k["train.de"][line]) for line in range(1, 5001)
+        }
+        splits[name] = len({tuple(src) for _, _, src, _ in examples})
+    assert splits["multi30k_small"] <= 200 and splits["multi30k_sampling"] > 1000
+
+
+def test_low_resource_moves_from_its_other_tasks_to_translation(multi30k):
+    follow_header("low_resource", SMALL)
+    for vocabulary in ("run/reverse/vocab.txt", "run/low_resource/vocab.txt"):
+        assert not re.search("[α-ω]", Path(vocabulary).read_text())
+    loader = loader_of("low_resource", variables={"data": "multi30k"}, bucket_size=256, schedule=[40, 80])
+    stages = [examples_of(loader, 40) for _ in range(3)]
+    for stage, examples in enumerate(stages):
+        tenths = {name: weights[stage] / 10 for name, weights in LOW_RESOURCE_WEIGHTS.items() if weights[stage]}
+        assert shares(examples) == pytest.approx(tenths, abs=0.03)
+    masks = [np.mean([src.count("<mask>") for name, _, src, _ in stage if name == "denoise"]) for stage in stages[:2]]
+    assert masks == pytest.approx([1 / math.expm1(temperature) for temperature in (0.5, 1)], rel=0.3)
+    expected = {
+        "multi30k": ("<FROM_en> <TO_de>", multi30k["train.de"][:5001]),
+        "synthetic": ("<FROM_en> <TO_de> <BT>", multi30k["train.de"][5000:17001]),
+        "french": ("<FROM_en> <TO_fr>", multi30k["train.fr"][17000:]),
+        "denoise": ("<FROM_de> <TO_de>", multi30k["train.de"][5000:17001]),
+        "taboo": ("<FROM_de> <TO_de> <TABOO_AE_de>", multi30k["train.de"][5000:17001]),
+    }
     for corpus, line, src, tgt in stages[0]:
-        assert src[:2] == ["<FROM_en>" if corpus == "parallel" else "<FROM_toy>", "<TO_toy>"]
-        assert corpus == "parallel" or spelled(tgt) == mono[line]
+        tags, targets = expected[corpus]
+        assert " ".join(src).startswith(tags) and spelled(tgt) == targets[line]
         if corpus == "taboo":
-            assert (src[2], spelled(src[3:])) == ("<TABOO_AE_toy>", mono[line])
+            assert spelled(src[3:]) == targets[line]
             for one, other in zip(*(" ".join(side).split("▁") for side in (src[3:], tgt)), strict=True):
                 assert all(len(piece) == 1 for piece in set(one.split()) & set(other.split()))
 
