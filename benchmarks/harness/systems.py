@@ -66,7 +66,10 @@ EOLE = System(
     "uvicorn",
 )
 OPENNMT = System(
-    "OpenNMT-py", "opennmt", "OpenNMT-py==3.5.1", "configargparse fasttext-wheel pyahocorasick rapidfuzz safetensors spacy"
+    "OpenNMT-py",
+    "opennmt",
+    "OpenNMT-py==3.5.1",
+    "configargparse fasttext-wheel pyahocorasick rapidfuzz safetensors spacy",
 )
 PEERS = {peer.key: peer for peer in (EOLE, OPENNMT)}
 # For documents. `datasets` and Transformers are those of onthefly's own tests.
