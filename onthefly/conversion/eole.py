@@ -163,6 +163,8 @@ def _check_stack(name: str, keys: dict[str, Any]) -> None:
     head = keys["hidden_size"] // keys["heads"]
     refuse_features(keys, FEATURES | {"head_dim": ("heads of another width than hidden_size / heads", (head,))})
     refuse_features(keys["rope_config"], ROTARY_FEATURES | {"rotary_dim": (LACKING["rotary_dim"][0], (0, head))})
+    if keys["position_encoding_type"] in SINUSOIDS:
+        refuse_features(keys, {"normalize": ("embeddings that are scaled twice", OFF)})
     known = {*DEFAULTS, *FEATURES, *HARMLESS.split()}
     refuse_features(keys, {key: ("a setting", ()) for key in keys if key not in known})
 

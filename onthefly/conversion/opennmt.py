@@ -48,6 +48,8 @@ def read_opennmt(path: str) -> ForeignModel:
         raise DataError(f"{path} is not a checkpoint of OpenNMT-py 2.x or 3.x. For eole, give the model's folder.")
     keys, vocab = renamed(stored["opt"].state, {}), stored["vocab"]
     architecture = _architecture(keys)
+    if isinstance(vocab["src"], StandIn):  # 2.x cuts sources in translation too, and 3.x never does
+        architecture["src_seq_length_trunc"] = keys.get("src_seq_length_trunc") or 0
     text = {"share_vocab": keys.get("share_vocab"), "transforms": keys.get("transforms"), "data": _data(keys)}
     return ForeignModel(
         architecture,

@@ -80,6 +80,8 @@ class TextReader:
             }
         if stored.get("mapped_tokens"):
             raise Inexpressible("tokens that are respelled for the tokenizer (mapped_tokens)")
+        if name == "sentencepiece" and stored.get("replace_newline_sentinel") is False:
+            raise Inexpressible("a newline token that reaches the tokenizer as text (replace_newline_sentinel: False)")
         options = {key: value for key, value in _own_options(name, stored).items() if not key.endswith(SAMPLING)}
         options |= self.files
         for side in SIDES:
@@ -88,7 +90,8 @@ class TextReader:
             if name == "onmt_tokenize" and options.get(f"{side}_subword_type", "none") == "none":
                 options = _without(options, f"{side}_subword_model")
         alike = all(options.get(f"src_{key}") == options.get(f"tgt_{key}") for key in RESTRICTION)
-        if self.model.text["share_vocab"] and alike:  # the source's tokenizer then served both sides
+        # The source's tokenizer then served both sides, unless the user knows better.
+        if self.model.text["share_vocab"] and alike and "tgt_subword_model" not in self.files:
             options = _without(options, "tgt_subword_model", "tgt_subword_type", "tgt_onmttok_kwargs")
             options |= {f"tgt{key[3:]}": value for key, value in options.items() if key.startswith("src_")}
         return {key: self._read(key, value) if key.endswith(FILES) else value for key, value in options.items()}

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from argparse import Namespace
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from streams import TOY
 from onthefly import Translator
 from onthefly.cli.main import main
 from onthefly.conversion.convert import convert
+from onthefly.conversion.pickles import read_pickle
 from onthefly.model.checkpoint import Checkpoint
 from onthefly.translation.codec import Codec
 
@@ -146,6 +148,7 @@ def test_what_cannot_be_represented_of_opennmt_is_named(keys, named, copy, refus
     ("block", "keys", "named"),
     [
         ("model.embeddings", {"position_encoding_type": "Learned"}, "learned positions"),
+        ("model.embeddings", {"position_encoding_type": "SinusoidalConcat", "normalize": True}, "normalize: True"),
         ("model.encoder", {"encoder_layer_style": "postnorm"}, "post-norm layers"),
         ("model.encoder", {"heads": 4}, "differ in heads"),
         ("model.decoder", {"decoder_type": "rnn"}, "no Transformer"),
@@ -155,6 +158,7 @@ def test_what_cannot_be_represented_of_opennmt_is_named(keys, named, copy, refus
         ("model", {"from_a_later_release": False}, "a setting (from_a_later_release: False)"),
         ("training", {"quant_layers": ["down_proj"]}, "quantised layers"),
         ("transforms_configs.sentencepiece", {"mapped_tokens": [["a", "b"]]}, "mapped_tokens"),
+        ("transforms_configs.sentencepiece", {"replace_newline_sentinel": False}, "replace_newline_sentinel"),
         ("transforms_configs.sentencepiece", {"src_subword_model": "${MODEL_PATH}/vocab.json"}, "vocab.json"),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
@@ -194,3 +198,21 @@ def test_a_tokenizer_can_be_given_for_a_model_of_prepared_text(copy, refusal, tm
 def test_two_files_of_one_name_are_not_guessed_between(copy, refusal, tmp_path):
     (tmp_path / "merges.txt").write_text("#version: 0.2\nt h\n")
     assert "which differ" in refusal(copy("opennmt2-sinusoids"))
+
+
+def test_a_subword_model_that_is_given_for_the_target_serves_it_despite_one_vocabulary(copy):
+    other = str(FIXTURES / "eole-rotary" / "model" / "pieces.model")
+    checkpoint = convert(str(copy("opennmt3-rotary")), files={"tgt_subword_model": other})
+    options = checkpoint.config.data["train"].transforms[0]["sentencepiece"]
+    assert (options["src_subword_model"], options["tgt_subword_model"]) == ("pieces.model", other)
+
+
+@pytest.mark.parametrize(("name", "cuts"), [("opennmt2-sinusoids", True), ("opennmt3-rotary", False)])
+def test_sources_are_cut_only_where_the_tool_cut_them(name, cuts, copy):
+    path = copy(name)
+    stored = read_pickle(str(path))
+    stored["opt"].state["src_seq_length_trunc"] = 3
+    with mock.patch("onthefly.conversion.opennmt.read_pickle", return_value=stored):
+        checkpoint = convert(str(path))
+    (ids,) = Codec(checkpoint.config, checkpoint.vocabs, checkpoint.assets).encode(starter("valid.en")[:1])
+    assert (len(ids) == 3) == cuts
