@@ -66,7 +66,8 @@ def folder(tmp_path_factory):
     pairs = list(zip(*((TOY / name).read_text().splitlines()[:90] for name in ("valid.en", "valid.toy")), strict=True))
     for n in range(CORPORA):
         own = [*pairs[n :: CORPORA - n % 2], ("", "miru"), ("cat  <b>x", "cat"), ("a a a", "a a a"), (" ", " ")]
-        write_lines(folder / f"{n}.tsv", [f"{a}\t{b}\t{line % 10 / 10}" for line, (a, b) in enumerate(own)])
+        rows = [f"{a}\t{b}\t{line % 10 / 10}\t{'0-0' * bool(a.strip())}" for line, (a, b) in enumerate(own)]
+        write_lines(folder / f"{n}.tsv", rows)
     (folder / "own.py").write_text(OWN)
     return folder
 
@@ -139,7 +140,8 @@ def test_every_transform_takes_all_corpora_at_once(folder, cases, name, monkeypa
     chain.insert(name in ("merge", "docify"), "prefix")
     if name == "clean":  # its case is so strict that it would drop a whole corpus
         options = options | {"src_tgt_ratio": 2}
-    data = tagged(folder, columns=[1] if name in ONE_SIDED else [1, 2])
+    links = {"align_column": 4} if registry.find(name).needs_alignment else {}
+    data = tagged(folder, columns=[1] if name in ONE_SIDED else [1, 2], **links)
     stream(settings_of(data, transforms=[*chain, "suffix"], **options))
 
 
