@@ -29,10 +29,15 @@ def report(args: argparse.Namespace) -> None:
 def print_ratios(rows: dict[str, tuple[float, float]]) -> None:
     print_table(
         [
-            {"Measure": key, "Base": f"{base:,.2f}", "Measured": f"{value:,.2f}", "Ratio": f"{value / base:.2f}"}
+            {"Measure": key, "Base": f"{base:,.2f}", "Measured": f"{value:,.2f}", "Ratio": _ratio(base, value)}
             for key, (base, value) in rows.items()
         ]
     )
+
+
+def _ratio(base: float, value: float) -> str:
+    """A small start may fit into memory that the process already holds, and so add none."""
+    return f"{value / base:.2f}" if base > 0 else "-"
 
 
 def _many(whole: Settings, folder: Path, pairs: int, repeats: int) -> dict[str, tuple[float, float]]:
