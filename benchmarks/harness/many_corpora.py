@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness import workloads
 from harness.drivers.timing import Settings
-from harness.many_files import FILES, WORDS, print_ratios, speeds
+from harness.many_files import FILES, WORDS, print_ratios, size, speeds
 from harness.results import note, save
 from harness.shards import cut
 from harness.text import generated
@@ -14,7 +14,7 @@ CORPORA, MOST_CORPORA = 1000, 5000
 
 
 def report(args: argparse.Namespace) -> None:
-    pairs, repeats = (600_000, 1) if args.quick else (6_000_000, args.repeats)
+    pairs, repeats = size(args)
     with workloads.scratch() as folder:
         whole = generated(workloads.prepare("multi30k-bpe", folder), folder, pairs, WORDS, new_share=0)
         note("Cutting and indexing the corpora")

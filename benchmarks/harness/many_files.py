@@ -12,18 +12,24 @@ from harness.systems import System
 from harness.text import generated
 
 FILES = System("onthefly", "files")
+PAIRS = 6_000_000
 WORDS = 12  # as in Multi30k
 SHARDS, REMOTE_SHARDS, WINDOW = 2000, 60, 2
 STARTS = 5  # one is too short to time
 
 
 def report(args: argparse.Namespace) -> None:
-    pairs, repeats = (600_000, 1) if args.quick else (6_000_000, args.repeats)
+    pairs, repeats = size(args)
     with workloads.scratch() as folder:
         whole = generated(workloads.prepare("multi30k-bpe", folder), folder, pairs, WORDS, new_share=0)
         rows = _many(whole, folder.absolute(), pairs, repeats) | _remote(whole, folder.absolute(), pairs, repeats)
     print_ratios(rows)
     save("scale-files", args, rows)
+
+
+def size(args: argparse.Namespace) -> tuple[int, int]:
+    """The number of pairs, and of runs."""
+    return (PAIRS // 10, 1) if args.quick else (PAIRS, args.repeats)
 
 
 def print_ratios(rows: dict[str, tuple[float, float]]) -> None:

@@ -39,6 +39,14 @@ BRIEFLY = {
     ),
     "training.py": ("--updates 1 --warm-up 1 --cores 1", r"\| onthefly \| [1-9]"),
 }
+# The same for the flags that make a script measure something else.
+MODES = {
+    "--corpora": ("", r"(?s)tagged corpora against one file \| [1-9].*Seconds to the first batch"),
+    "--files": ("--quick", r"(?s)shards against one file \| [1-9].*against local ones \| [1-9]"),
+    "--formats": ("--megabytes 1 --repeats 1", r"(?s)\| Pairs \| xml \| \d.*\| Documents \| parquet \| \d"),
+}
+# The files that stand for `FILE...`. Without --formats one is enough.
+SAMPLES = [f"../shared/data/{name}" for name in ("multi30k/train.en", "multi30k/train.de", "documents/peps.jsonl.zst")]
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +95,10 @@ def python(warm, small_shared, monkeypatch):
         monkeypatch.setattr(module, "execute", execute)
     monkeypatch.setattr(speed, "OUR_SECONDS", 0.05)
     monkeypatch.setattr(speed, "OUR_REPEATS", 1)
+    for name, brief in ("PAIRS", 600_000), ("SHARDS", 20), ("STARTS", 1):
+        monkeypatch.setattr(f"harness.many_files.{name}", brief)
+    for name, brief in ("CORPORA", 10), ("MOST_CORPORA", 20):
+        monkeypatch.setattr(f"harness.many_corpora.{name}", brief)
     # No peer is ever installed. training.py cannot leave its peer out, so onthefly plays that part too.
     monkeypatch.setattr(systems.System, "python", lambda system: None if system.package else sys.executable)
     monkeypatch.setattr(systems, "OPENNMT", systems.System(systems.OPENNMT.name, systems.ONTHEFLY.key))
@@ -99,8 +111,9 @@ def test_the_page_names_the_scripts_that_are_run_here():
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.split()[0])
 def test_a_benchmark_prints_its_figures(command, python, capfd, hub_file):
-    script, *arguments = shlex.split(command.replace("FILE...", "../shared/data/multi30k/train.de"))
-    briefly, expected = BRIEFLY[script]
+    samples = SAMPLES if "--formats" in command else SAMPLES[:1]
+    script, *arguments = shlex.split(command.replace("FILE...", " ".join(samples)))
+    briefly, expected = next((MODES[flag] for flag in arguments if flag in MODES), BRIEFLY[script])
     if script == "documents.py":
         for model in ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"):
             hub_file(model, "tokenizer.json")
