@@ -47,7 +47,7 @@ MODES = {
     "--formats": ("--megabytes 1 --repeats 1", r"(?s)\| Pairs \| xml \| \d.*\| Documents \| parquet \| \d"),
 }
 # The files that stand for `FILE...`. Without --formats one is enough.
-SAMPLES = [f"../shared/data/{name}" for name in ("multi30k/train.en", "multi30k/train.de", "documents/peps.jsonl.zst")]
+SAMPLES = [f"../shared/data/{name}" for name in ("multi30k/train.de", "multi30k/train.en", "documents/peps.jsonl.zst")]
 
 
 @pytest.fixture(scope="module")
