@@ -7,13 +7,14 @@
 #   sed -n 5001,17000p multi30k/train.de > run/parts/mono.de
 #   sed -n 17001,29000p multi30k/train.en > run/parts/french.en
 #   gzip -dc multi30k/train.fr.gz | sed -n 17001,29000p > run/parts/french.fr
-#   onthefly build_vocab -config examples/multi30k_small.yaml -set data=multi30k run=run/reverse
-#   onthefly train -config examples/multi30k_small.yaml -reverse -set data=multi30k run=run/reverse dropout=0.1
-#   onthefly translate -model run/reverse/model_step_3000.pt -src run/parts/mono.de -output run/parts/mono.en
+#   onthefly build_vocab -config examples/multi30k_small.yaml -set data=multi30k run=run/reverse pieces=2000
+#   onthefly train -config examples/multi30k_small.yaml -reverse -set data=multi30k run=run/reverse pieces=2000 \
+#       dropout=0.1 patience=4
+#   onthefly translate -model run/reverse/model_step_1750.pt -src run/parts/mono.de -output run/parts/mono.en
 #   onthefly build_vocab -config examples/low_resource.yaml -set data=multi30k
 #   onthefly debug_transforms -config examples/low_resource.yaml -set data=multi30k -corpus taboo
 #   onthefly train -config examples/low_resource.yaml -set data=multi30k
-#   onthefly translate -model run/low_resource/model_step_3000.pt -transforms_from multi30k \
+#   onthefly translate -model run/low_resource/model_step_9750.pt -transforms_from multi30k \
 #       -src multi30k/test_2016_flickr.en -output run/low_resource/test.de
 extends: multi30k_small.yaml
 variables:

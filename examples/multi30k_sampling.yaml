@@ -1,4 +1,5 @@
-# multi30k_small.yaml with subword sampling: each epoch splits the words anew.
+# multi30k_small.yaml with subword sampling: each epoch splits the words anew. It learns more slowly, and gains only if
+# it is left to run until it stops.
 #
 #   onthefly build_vocab -config examples/multi30k_sampling.yaml -set data=multi30k
 #   onthefly train -config examples/multi30k_sampling.yaml -set data=multi30k

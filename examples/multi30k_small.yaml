@@ -7,7 +7,7 @@ extends: multi30k.yaml
 variables:
   run: run/multi30k_small
   dropout: 0.2
-  pieces: 2000
+  pieces: 5000
   patience: 10   # validations without a rise
 
 data:
