@@ -26,7 +26,6 @@ ONE_SIDED = {"duplicate_mono", "morfessor_em_taboo", "morfessor_em_taboo_reorder
 SCRIPT = """
 import json, sys
 from onthefly import Loader
-from extras import missing_libraries
 from streams import signatures
 print(json.dumps({name: signatures(Loader(settings)) for name, settings in json.load(sys.stdin).items() if settings}))
 """
