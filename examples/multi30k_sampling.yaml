@@ -1,5 +1,5 @@
 # multi30k_small.yaml with subword sampling: each epoch splits the words anew. It learns more slowly, so let it run until
-# it stops. Keep the vocabulary large too: with pieces=2000 and patience=4 it gains nothing on the test set.
+# it stops. Keep the vocabulary large too: one run with pieces=2000 and patience=4 gained nothing on the test set.
 #
 #   onthefly build_vocab -config examples/multi30k_sampling.yaml -set data=multi30k
 #   onthefly train -config examples/multi30k_sampling.yaml -set data=multi30k
